@@ -1,0 +1,36 @@
+"""Exceptions, divided by whose fault they are.
+
+A bad event is no exception: it is counted and set aside, and the rest carries on.
+"""
+
+
+class StreamCtrError(Exception):
+    """Base of every error we raise on purpose. The message says what, where and what to do."""
+
+
+class ConfigError(StreamCtrError):
+    """The operator's settings or arguments cannot work."""
+
+
+class InputError(StreamCtrError):
+    """A log or topic as a whole cannot be learned from."""
+
+
+class RequestError(StreamCtrError, ValueError):
+    """The context or items given to a scorer cannot be scored."""
+
+
+class ModelNotFoundError(StreamCtrError):
+    """The store holds no such model, or none that is fit to serve yet."""
+
+
+class CorruptModelError(StreamCtrError):
+    """What the store holds is damaged, or of a format this release does not know."""
+
+
+class UnavailableError(StreamCtrError):
+    """The store or Kafka did not answer, or has no room. Trying again later may work."""
+
+
+class LeaseLostError(StreamCtrError):
+    """Another process has taken over training this model."""

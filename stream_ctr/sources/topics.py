@@ -1,0 +1,61 @@
+"""What the live pipeline needs from Kafka, as two small interfaces. Times are epoch µs."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Fetched(NamedTuple):
+    """Consecutive committed records of one partition."""
+
+    partition: int
+    offsets: NDArray[np.int64]
+    stamps: NDArray[np.int64]  # Kafka record times; negative where a record has none
+    values: list[bytes]  # a null value is empty
+    position: int  # the next offset to read: past transaction markers and aborted records too
+
+
+class Extent(NamedTuple):
+    """What a topic holds, as its brokers told it just now."""
+
+    topic_id: str  # changes when the topic is deleted and made again
+    ends: dict[int, int]  # each partition's high watermark, which includes open transactions
+
+
+class OutOfRangeError(Exception):
+    """A position lies outside what its partition holds."""
+
+
+class Reader(Protocol):
+    """Reads committed records of one topic, from offsets that the caller keeps."""
+
+    def seek(self, positions: Mapping[int, int]) -> None:
+        """Read just these partitions from these offsets, unpaused, dropping what was prefetched."""
+
+    def pause(self, partitions: Collection[int]) -> None:
+        """Hold back just these partitions. The others resume where they were."""
+
+    def poll(self, timeout_seconds: float) -> list[Fetched]:
+        """Return at most one entry for each partition whose position has moved.
+
+        Waits only while there is nothing to return. An unreachable broker gives an empty list.
+        Raises `OutOfRangeError` rather than jump over a gap.
+        """
+
+    def close(self) -> None: ...
+
+
+class Cluster(Protocol):
+    """Raises `UnavailableError` within a few seconds if the brokers do not answer."""
+
+    def reader(self, topic: str) -> Reader: ...
+
+    def extent(self, topic: str) -> Extent:
+        """Ask afresh. A missing topic is a `ConfigError` that lists the topics; none is made."""
+
+    def starts(self, topic: str) -> dict[int, int]:
+        """The oldest offset that each partition still holds."""
+
+    def close(self) -> None: ...
