@@ -1,0 +1,1 @@
+"""stream-ctr beside its peers. Each benchmark is a module whose `run` returns a table."""

@@ -1,0 +1,65 @@
+"""Measure stream-ctr beside its peers. Generated data is kept in .bench/."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from dataclasses import asdict
+
+from benchmarks import latency, live, memory, rank, replay
+from benchmarks.report import BenchmarkError, describe_machine, progress, render
+
+BENCHMARKS = {"replay": replay, "memory": memory, "rank": rank, "live": live, "latency": latency}
+DEFAULTS = [name for name in BENCHMARKS if name != "memory"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="|".join(BENCHMARKS),
+        help=f"what to run (default: {' '.join(DEFAULTS)})",
+    )
+    sizes = ", ".join(f"{name} {module.EVENTS:,}" for name, module in BENCHMARKS.items())
+    parser.add_argument("--events", type=int, metavar="N", help=f"events to learn ({sizes})")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark {unknown[0]!r}. There are: {', '.join(BENCHMARKS)}")
+    if arguments.events is not None and arguments.events < 1000:
+        parser.error("--events should be at least 1000")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # The caller's settings would change what is measured, or name a model that is in use.
+    for variable in [name for name in os.environ if name.startswith("STREAM_CTR_")]:
+        del os.environ[variable]
+    # Unwind on SIGTERM too, so that the services are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    machine = describe_machine()
+    if not arguments.json:
+        print("\n".join(f"{name}: {value}" for name, value in machine.items()))
+    tables, failures = {}, {}
+    for name in arguments.names or DEFAULTS:
+        progress(f"Running {name}")
+        try:
+            table = BENCHMARKS[name].run(arguments.events or BENCHMARKS[name].EVENTS)
+        except BenchmarkError as error:
+            failures[name] = str(error)
+            print(f"{name} failed: {error}", file=sys.stderr)
+            continue
+        tables[name] = asdict(table)
+        if not arguments.json:
+            print(f"\n{render(table)}", flush=True)
+    if arguments.json:
+        print(json.dumps({"machine": machine, "benchmarks": tables, "failures": failures}))
+    sys.exit(1 if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

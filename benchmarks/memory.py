@@ -1,0 +1,24 @@
+"""Whether replay's peak memory grows with its input."""
+
+from benchmarks import product, replay
+from benchmarks.data.criteo import CRITEO
+from benchmarks.data.logs import generate
+from benchmarks.report import Row, Table
+
+EVENTS = replay.EVENTS
+COMPRESSED = replay.Workload("Criteo-shaped JSON Lines in zstd", CRITEO, ".zst")
+
+
+def run(events: int) -> Table:
+    # Compiling takes more memory than learning.
+    replay.warm_numba_cache(COMPRESSED)
+    rows: list[Row] = []
+    for size in (events, 10 * events):
+        logs = generate(COMPRESSED.traffic, size, suffix=COMPRESSED.suffix, joined=False)
+        rows.append({"events": size, "clicks": logs.positives, **product.replay(logs).cells(size)})
+        rows[-1]["memory_ratio"] = rows[-1]["peak_rss_mb"] / rows[0]["peak_rss_mb"]
+    return Table(
+        f"Peak memory in replay of {COMPRESSED.name}",
+        rows,
+        "One run each. Every id is distinct, and every event was learned.",
+    )
