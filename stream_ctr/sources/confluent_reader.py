@@ -1,0 +1,225 @@
+"""The fast `Reader`, on librdkafka.
+
+librdkafka throws away what it has prefetched for a partition that it pauses. So the records of a
+paused partition queue up here, and its fetching is stopped only when that queue is full.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from stream_ctr.errors import ConfigError, InputError
+from stream_ctr.sources.kafka_python_reader import (
+    FETCH_BYTES,
+    FETCH_WAIT_MS,
+    POLL_RECORDS,
+    to_microseconds,
+    wait_in_slices,
+    without_nulls,
+)
+from stream_ctr.sources.topics import Fetched, OutOfRangeError
+
+# Under kafka-python's logger, so that one setting governs both libraries.
+_log = logging.getLogger("kafka.librdkafka")
+
+_PREFETCH_BYTES = 16 << 20
+_QUEUED_BYTES = 16 << 20  # shared among the partitions
+_RECORD_OVERHEAD_BYTES = 64
+_NO_RECORDS = np.empty(0, np.int64)
+_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
+# librdkafka would skip such a batch, or fetch it again for ever.
+_UNREADABLE = (
+    KafkaError._BAD_MSG,
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._NOT_IMPLEMENTED,
+    KafkaError.INVALID_MSG,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError._FATAL,
+)
+
+
+def _connect(addresses: list[str], options: dict[str, Any]) -> Consumer:
+    connection = {
+        "bootstrap.servers": ",".join(addresses),
+        "client.id": "stream-ctr",
+        "reconnect.backoff.max.ms": 500,
+        "socket.keepalive.enable": True,
+        "enable.metrics.push": False,
+        "logger": _log,
+        "error_cb": _log_error,
+    }
+    return Consumer(connection | options)
+
+
+def _log_error(error: KafkaError) -> None:
+    _log.warning("%s", error.str())
+
+
+@dataclass
+class _Queue:
+    """What librdkafka has handed over for one partition, and the caller has yet to get."""
+
+    position: int
+    runs: deque[Fetched] = field(default_factory=deque)
+    size_bytes: int = 0
+    stopped: bool = False
+
+    def add(self, run: Fetched) -> None:
+        self.runs.append(run)
+        self.size_bytes += _size_bytes(run)
+        self.position = run.position
+
+    def take(self, most_records: int) -> Fetched | None:
+        """The oldest runs that fit, as one."""
+        runs = []
+        while self.runs and len(self.runs[0].values) <= most_records:
+            runs.append(self.runs.popleft())
+            most_records -= len(runs[-1].values)
+        if not runs:
+            return None
+        self.size_bytes = self.size_bytes - sum(map(_size_bytes, runs)) if self.runs else 0
+        values = runs[0].values
+        for run in runs[1:]:
+            values += run.values
+        offsets = np.concatenate([run.offsets for run in runs])
+        stamps = np.concatenate([run.stamps for run in runs])
+        return Fetched(runs[0].partition, offsets, stamps, values, runs[-1].position)
+
+
+def _size_bytes(run: Fetched) -> int:
+    return sum(map(len, run.values)) + _RECORD_OVERHEAD_BYTES * (len(run.values) + 1)
+
+
+class ConfluentReader:
+    def __init__(self, addresses: list[str], topic: str) -> None:
+        self._addresses = addresses
+        self._topic = topic
+        self._consumer: Any = None
+        self._queues: dict[int, _Queue] = {}
+        self._paused: frozenset[int] = frozenset()
+        self._failure: Exception | None = None
+
+    def seek(self, positions: Mapping[int, int]) -> None:
+        # A new consumer has no prefetched records, and no stale idea of the topic's partitions.
+        self.close()
+        self._queues = {int(index): _Queue(int(offset)) for index, offset in positions.items()}
+        self._paused = frozenset()
+        self._failure = None
+        self._consumer = _connect(
+            self._addresses,
+            {
+                "group.id": "stream-ctr",  # required, but never joined or committed to
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "enable.auto.offset.store": False,
+                "auto.offset.reset": "error",
+                "allow.auto.create.topics": False,
+                "check.crcs": True,
+                "fetch.max.bytes": FETCH_BYTES,
+                "fetch.wait.max.ms": FETCH_WAIT_MS,
+                "fetch.queue.backoff.ms": 5,
+                "fetch.error.backoff.ms": 100,
+                "queued.min.messages": 3 * POLL_RECORDS,
+                "queued.max.messages.kbytes": _PREFETCH_BYTES >> 10,
+            },
+        )
+        self._consumer.assign(self._keys(self._queues))
+
+    def pause(self, partitions: Collection[int]) -> None:
+        self._paused = frozenset(partitions)
+
+    def poll(self, timeout_seconds: float) -> list[Fetched]:
+        return wait_in_slices(self._fetch, timeout_seconds)
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+            self._consumer = None
+
+    def _keys(self, partitions: Collection[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, i, self._queues[i].position) for i in partitions]
+
+    def _fetch(self, wait_seconds: float) -> list[Fetched]:
+        if self._failure is not None:
+            raise self._failure
+        if self._paused.issuperset(self._queues):
+            time.sleep(wait_seconds)
+            return []
+        self._stop_or_restart_fetching()
+        if fetched := self._take():
+            return fetched
+        # consume() waits until it has as many as were asked for, so wait for just one.
+        messages = self._consumer.consume(1, wait_seconds) if wait_seconds else []
+        messages += self._consumer.consume(POLL_RECORDS - len(messages), 0)
+        self._queue_records(messages)
+        self._queue_markers()
+        return self._take()
+
+    def _stop_or_restart_fetching(self) -> None:
+        share_bytes = _QUEUED_BYTES // len(self._queues)
+        for partition, queue in self._queues.items():
+            full = partition in self._paused and (queue.stopped or queue.size_bytes > share_bytes)
+            if full != queue.stopped:
+                (self._consumer.pause if full else self._consumer.resume)(self._keys([partition]))
+                queue.stopped = full
+
+    def _take(self) -> list[Fetched]:
+        fetched = []
+        room = POLL_RECORDS
+        for partition, queue in self._queues.items():
+            if queue.runs and partition not in self._paused and (taken := queue.take(room)):
+                fetched.append(taken)
+                room -= len(taken.values)
+        return fetched
+
+    def _queue_records(self, messages: list[Any]) -> None:
+        if not (count := len(messages)):
+            return
+        stamps_ms = np.fromiter(
+            map(itemgetter(1), map(Message.timestamp, messages)), np.int64, count
+        )
+        # Errors come as messages without a stamp, which spares asking every record.
+        if stamps_ms.min() < 0 and any(map(Message.error, messages)):
+            for error in filter(None, map(Message.error, messages)):
+                self._report(error)
+            self._queue_records([message for message in messages if not message.error()])
+            return
+        stamps = to_microseconds(stamps_ms)
+        partitions = np.fromiter(map(Message.partition, messages), np.int64, count)
+        offsets = np.fromiter(map(Message.offset, messages), np.int64, count)
+        values = without_nulls(list(map(Message.value, messages)))
+        changes = np.flatnonzero(partitions[1:] != partitions[:-1]) + 1
+        for start, stop in pairwise([0, *changes.tolist(), count]):
+            partition, position = int(partitions[start]), int(offsets[stop - 1]) + 1
+            run = slice(start, stop)
+            self._queues[partition].add(
+                Fetched(partition, offsets[run], stamps[run], values[run], position)
+            )
+
+    def _queue_markers(self) -> None:
+        """Transaction markers are not handed over, and show only in the consumer's position."""
+        for key in self._consumer.position(self._keys(self._queues)):
+            queue = self._queues[key.partition]
+            if key.offset > queue.position:
+                queue.add(Fetched(key.partition, _NO_RECORDS, _NO_RECORDS, [], key.offset))
+
+    def _report(self, error: KafkaError) -> None:
+        """Raise a lasting error, now and until the next seek: librdkafka tells it only once."""
+        if error.code() in _OUT_OF_RANGE:
+            self._failure = OutOfRangeError(f"Topic {self._topic!r}: {error.str()}")
+        elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            self._failure = ConfigError(f"Kafka denied us the topic {self._topic!r}: {error.str()}")
+        elif error.code() in _UNREADABLE:
+            self._failure = InputError(f"Cannot read the topic {self._topic!r}: {error.str()}")
+        else:
+            _log_error(error)
+            return
+        raise self._failure

@@ -1,0 +1,200 @@
+"""A Kafka cluster's topics and offsets, through kafka-python's admin client."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
+from kafka.net.compat import KafkaNetClient
+
+from stream_ctr.config import KafkaSettings, suggest
+from stream_ctr.errors import ConfigError, UnavailableError
+from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
+from stream_ctr.sources.topics import Extent, Reader
+
+_ANSWER_MS = 4000
+# Settings of kafka-python's network layer that its clients do not accept.
+_HANDSHAKE_LIMITS = {
+    "socket_connection_setup_timeout_ms": _ANSWER_MS,
+    "socket_connection_setup_timeout_max_ms": _ANSWER_MS,
+}
+_RETRY_SECONDS = 1.0  # rides out a change of leader
+_CREATION_MS = 30_000
+_ADDRESS = re.compile(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
+
+T = TypeVar("T")
+
+
+def server_addresses(settings: KafkaSettings) -> list[str]:
+    if settings.servers is None:
+        raise ConfigError("Kafka's address is missing. Give --kafka HOST:PORT or STREAM_CTR_KAFKA.")
+    addresses = [address.strip() for address in settings.servers.split(",")]
+    for address in addresses:
+        match = _ADDRESS.fullmatch(address)
+        if match is None or (match[1] and not 0 < int(match[1]) < 65536):
+            given = "" if "@" in settings.servers else f" (given {settings.servers!r})"
+            raise ConfigError(
+                f"Kafka's address{given} should be HOST:PORT, or several with commas between."
+            )
+    return addresses
+
+
+def connect(client_class: Any, settings: KafkaSettings, **options: Any) -> Any:
+    """Make a kafka-python admin client, consumer or producer, connected to the cluster."""
+    connection = {
+        "bootstrap_servers": server_addresses(settings),
+        "client_id": "stream-ctr",
+        "bootstrap_timeout_ms": _ANSWER_MS,
+        "reconnect_backoff_max_ms": 500,
+        "retry_backoff_ms": 25,
+    }
+    # A constructor that fails leaves its IO thread and sockets open, unless we close them.
+    with ExitStack() as on_failure:
+
+        def make_network(**config: Any) -> Any:
+            network = KafkaNetClient(**config | _HANDSHAKE_LIMITS)
+            on_failure.callback(network.close)
+            return network
+
+        try:
+            client = client_class(kafka_client=make_network, **connection, **options)
+        except errors.KafkaError as error:
+            raise UnavailableError(
+                f"Cannot reach Kafka at {settings.servers} ({type(error).__name__}). "
+                "Check the address, and that the broker is running."
+            ) from error
+        on_failure.pop_all()
+    return client
+
+
+def _choose_client(wanted: str) -> str:
+    installed = find_spec("confluent_kafka") is not None
+    if wanted == "auto":
+        return "confluent-kafka" if installed else "kafka-python"
+    if wanted == "confluent-kafka" and not installed:
+        raise ConfigError(
+            "kafka.client is confluent-kafka, which is not installed. "
+            "It comes with the `fast` extra: pip install 'stream-ctr[fast]'"
+        )
+    return wanted
+
+
+class KafkaCluster:
+    """The `Cluster` of real brokers, for one thread. `client` names its readers' library."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self.client = _choose_client(settings.client)
+        self._admin: Any = None
+        self._connect()
+
+    def reader(self, topic: str) -> Reader:
+        if self.client == "kafka-python":
+            return KafkaPythonReader(partial(connect, KafkaConsumer, self._settings), topic)
+        from stream_ctr.sources.confluent_reader import ConfluentReader
+
+        return ConfluentReader(server_addresses(self._settings), topic)
+
+    def extent(self, topic: str) -> Extent:
+        return Extent(*self._ask(lambda: self._offsets(topic, OffsetSpec.LATEST)))
+
+    def starts(self, topic: str) -> dict[int, int]:
+        return self._ask(lambda: self._offsets(topic, OffsetSpec.EARLIEST))[1]
+
+    def create_topics(self, names: Iterable[str], partitions: int) -> list[str]:
+        """Create the topics that are absent, and return their names once they are usable."""
+        existing = self._ask(self._topics)
+        absent = [name for name in dict.fromkeys(names) if name not in existing]
+        layout = {
+            "num_partitions": partitions,
+            "configs": {"message.timestamp.type": "LogAppendTime"},
+        }
+        made = [name for name in absent if self._ask(partial(self._create, name, layout))]
+        self._ask(lambda: self._admin.wait_for_topics(absent, _CREATION_MS))
+        for name in absent:
+            self.extent(name)  # a leader is named a moment before it answers
+        return made
+
+    def delete_topics(self, names: Iterable[str]) -> None:
+        """Delete those of the topics that exist, and return once they are gone."""
+        doomed = set(names)
+        self._ask(lambda: self._delete(doomed))
+
+    def close(self) -> None:
+        if self._admin is not None:
+            self._admin.close()
+            self._admin = None
+
+    def _connect(self) -> None:
+        if self._admin is None:
+            self._admin = connect(KafkaAdminClient, self._settings, request_timeout_ms=_ANSWER_MS)
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        retry_until = time.monotonic() + _RETRY_SECONDS
+        while True:
+            self._connect()
+            try:
+                return question()
+            except errors.AuthorizationError as error:
+                raise ConfigError(
+                    f"Kafka at {self._settings.servers} denied us access: {error}. Check its ACLs."
+                ) from error
+            except errors.KafkaError as error:
+                # The next attempt starts from the given addresses, as brokers may have moved.
+                self.close()
+                if time.monotonic() > retry_until:
+                    raise UnavailableError(
+                        f"Kafka at {self._settings.servers} is not available: {error}. "
+                        "A broker may be down or restarting."
+                    ) from error
+                time.sleep(0.05)
+
+    def _topics(self) -> list[str]:
+        return sorted(name for name in self._admin.list_topics() if not name.startswith("__"))
+
+    def _offsets(self, topic: str, which: Any) -> tuple[str, dict[int, int]]:
+        [description] = self._admin.describe_topics([topic])
+        problem = errors.for_code(description["error_code"])
+        if problem in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError):
+            raise self._missing(topic)
+        if problem is not errors.NoError:
+            raise problem(f"topic {topic!r}")
+        wanted = {}
+        for partition in description["partitions"]:
+            index = partition["partition_index"]
+            if partition["leader_id"] < 0:
+                raise errors.LeaderNotAvailableError(f"partition {index} of {topic!r}")
+            wanted[TopicPartition(topic, index)] = which
+        found = self._admin.list_partition_offsets(wanted, isolation_level="read_uncommitted")
+        offsets = {key.partition: found[key].offset for key in sorted(wanted)}
+        return str(description.get("topic_id") or ""), offsets  # no ids before Kafka 2.8
+
+    def _missing(self, topic: str) -> Exception:
+        known = self._topics()
+        if topic in known:
+            return UnavailableError(f"Kafka is still creating the topic {topic!r}.")
+        # Nothing resembles an empty name, so its suggestion is the list of topics.
+        hints = dict.fromkeys([suggest(topic, known), suggest("", known)])
+        return ConfigError(
+            f"Kafka at {self._settings.servers} has no topic {topic!r}. {' '.join(hints)}"
+        )
+
+    def _create(self, name: str, layout: dict[str, Any]) -> bool:
+        [result] = self._admin.create_topics({name: layout}, raise_errors=False)["topics"]
+        problem = errors.for_code(result["error_code"])
+        if problem in (errors.NoError, errors.TopicAlreadyExistsError):
+            return problem is errors.NoError
+        if issubclass(problem, errors.RetriableError):
+            raise problem(f"creating {name!r}")
+        reason = result["error_message"] or problem.__name__
+        raise ConfigError(f"Kafka refused to create the topic {name!r}: {reason}")
+
+    def _delete(self, names: set[str]) -> None:
+        if present := names.intersection(self._topics()):
+            self._admin.delete_topics(list(present))
+            if names.intersection(self._topics()):
+                raise errors.KafkaTimeoutError(f"still deleting {', '.join(sorted(present))}")
