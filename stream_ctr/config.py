@@ -94,8 +94,8 @@ class FieldSettings(Section):
     kind: Literal["auto", "category", "number", "linear", "ignore"] = "auto"
     edges: tuple[float, ...] = ()
     mean: float = 0.0
-    scale: float = Field(1.0, gt=0)
-    clip: float = Field(5.0, gt=0, le=1000)
+    scale: float = Field(default=1.0, gt=0)
+    clip: float = Field(default=5.0, gt=0, le=1000)
     missing: bool = False
 
     @model_validator(mode="after")
@@ -112,7 +112,7 @@ class FieldSettings(Section):
 
 
 class FeatureSettings(Section):
-    bits: int = Field(22, ge=8, le=28)
+    bits: int = Field(default=22, ge=8, le=28)
     crosses: tuple[tuple[FieldName, FieldName], ...] = (("context", "item"),)
     fields: dict[FieldName, FieldSettings] = Field(default_factory=dict)
 
@@ -125,17 +125,17 @@ class FeatureSettings(Section):
 
 
 class LearnerSettings(Section):
-    alpha: float = Field(0.5, ge=1e-6, le=1000)
-    beta: float = Field(0.1, ge=0)
-    l1: float = Field(0.02, ge=0)
-    l2: float = Field(0.1, ge=0)
+    alpha: float = Field(default=0.5, ge=1e-6, le=1000)
+    beta: float = Field(default=0.1, ge=0)
+    l1: float = Field(default=0.02, ge=0)
+    l2: float = Field(default=0.1, ge=0)
 
 
 class JoinSettings(Section):
-    window: Duration = Field(10 * MINUTE, gt=0)
+    window: Duration = Field(default=10 * MINUTE, gt=0)
     skew: Duration = MINUTE
     grace: Duration = 30 * SECOND
-    remembered_ids: int = Field(1 << 20, ge=1, le=1 << 28)
+    remembered_ids: int = Field(default=1 << 20, ge=1, le=1 << 28)
 
 
 class GuardSettings(Section):
@@ -160,7 +160,7 @@ class ModelSettings(Section):
 
 
 class Config(ModelSettings):
-    store: str | None = Field(None, min_length=1, repr=False)
+    store: str | None = Field(default=None, min_length=1, repr=False)
     model: ModelName | None = None
     rejects: Path | None = None
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)

@@ -34,3 +34,7 @@ class UnavailableError(StreamCtrError):
 
 class LeaseLostError(StreamCtrError):
     """Another process has taken over training this model."""
+
+
+class StoppedError(StreamCtrError):
+    """The operator asked us to stop before the work was done. Nothing is lost."""

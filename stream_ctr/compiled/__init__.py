@@ -1,0 +1,1 @@
+"""How kernels are compiled, and the few machine operations they build on."""

@@ -1,0 +1,36 @@
+"""The arrays in which encoded events travel between stages. Times are epoch microseconds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Records = NDArray[Any]  # a structured array
+
+MAX_FEATURES = 10_000  # of one example, crosses included
+
+NO_ID = 0
+NO_TIME = -1
+NO_POSITION = -1
+UNLABELLED = -1  # the learner passes over such an example
+
+EXAMPLE = np.dtype(
+    [
+        ("id", "i8"),  # a hash
+        ("ts", "i8"),
+        ("record", "i4"),  # the index, in its batch, of the record it came from
+        ("content", "i4"),  # a checksum of its features, to tell a copy from a reused id
+        ("position", "i2"),
+        ("plain", "i2"),  # how many features of each class it has
+        ("linear", "i2"),
+        ("crossed", "i2"),
+        ("label", "i1"),
+    ],
+    align=True,
+)
+
+
+class Examples(NamedTuple):
+    rows: Records
+    slots: NDArray[np.uint32]  # each row's plain, then linear, then crossed features
+    values: NDArray[np.float64]  # of the linear features alone; all others are 1

@@ -1,0 +1,127 @@
+"""From JSON bytes to examples, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.compiled.jit import inline, kernel
+from stream_ctr.compiled.machine import Bytes, unsigned
+from stream_ctr.config import FeatureSettings
+from stream_ctr.examples import EXAMPLE, Examples, Records
+from stream_ctr.features import problems
+from stream_ctr.features.census import take_census
+from stream_ctr.features.envelope import read_envelope
+from stream_ctr.features.hashing import PADDING
+from stream_ctr.features.members import table_is_crowded
+from stream_ctr.features.plan import Plan, make_plan
+from stream_ctr.features.problems import ACCEPTED, MAX_PAGE_FEATURES, MAX_PAGE_ITEMS
+from stream_ctr.features.records import RawRecords
+from stream_ctr.features.scanner import scan
+from stream_ctr.features.shapes import Shape
+from stream_ctr.features.slots import ROOM, write_slots
+from stream_ctr.features.workspace import Workspace, forget_members, make_workspace
+
+BATCH_FEATURES = 1 << 21  # a batch ends with the record that passes this many
+_BATCH_ROWS = 1 << 16
+
+
+class Encoded(NamedTuple):
+    """A run of records, encoded. Rows count their `record` from `first`."""
+
+    first: int
+    problems: NDArray[np.int8]  # one for each record taken
+    examples: Examples
+    census: Counter[str]
+
+
+class Encoder:
+    """Encodes events of one shape. Each thread needs its own."""
+
+    def __init__(self, features: FeatureSettings, shape: Shape) -> None:
+        self._shape = shape
+        self._paths = shape.paths()
+        self._plan = make_plan(features, shape)
+        page_items = MAX_PAGE_ITEMS if shape.items else 0
+        self._work = make_workspace(self._plan, problems.MAX_RECORD_BYTES, page_items)
+        room = BATCH_FEATURES + ROOM + (MAX_PAGE_FEATURES if shape.items else 0)
+        self._rows = np.empty(_BATCH_ROWS + page_items, EXAMPLE)
+        self._slots = np.empty(room, np.uint32)
+        self._values = np.empty(room, np.float64)
+
+    def encode_all(self, raw: RawRecords) -> Iterator[Encoded]:
+        """One batch, or several if the records make very many features."""
+        first = 0
+        while first < len(raw.starts) - 1:
+            encoded = self._encode_from(raw, first)
+            first += len(encoded.problems)
+            yield encoded
+
+    def _encode_from(self, raw: RawRecords, first: int) -> Encoded:
+        found = np.empty(len(raw.starts) - 1 - first, np.int8)
+        out = Examples(self._rows, self._slots, self._values)
+        records, rows, slots, values = _encode(
+            raw.data, raw.starts[first:], found, out, self._plan, self._work
+        )
+        census = take_census(self._work, self._plan, self._shape)
+        if table_is_crowded(self._work):
+            forget_members(self._work, self._plan)
+        examples = Examples(
+            out.rows[:rows].copy(), out.slots[:slots].copy(), out.values[:values].copy()
+        )
+        return Encoded(first, found[:records], examples, census)
+
+    def explain(self, problem: int, record: bytes) -> str:
+        return problems.explain(problem, record, self._paths)
+
+
+@inline
+def _checksum(slots: NDArray[np.uint32], start: int, end: int) -> int:
+    total = 0
+    for index in range(start, end):
+        total += int(slots[unsigned(index)])
+    return total & 0x7FFF_FFFF
+
+
+@kernel
+def _encode(
+    data: Bytes,
+    starts: NDArray[np.int64],
+    found: NDArray[np.int8],
+    out: Examples,
+    plan: Plan,
+    work: Workspace,
+) -> tuple[int, int, int, int]:
+    """Return how many records were taken, and the rows, slots and values that they made."""
+    scratch = int(starts[-1]) + PADDING
+    record = rows = slots = values = 0
+    while record < len(found) and rows < _BATCH_ROWS and slots < BATCH_FEATURES:
+        if table_is_crowded(work):
+            break
+        problem = scan(data, int(starts[record]), int(starts[record + 1]) - 1, scratch, plan, work)
+        items = int(work.counts[0]["items"]) if plan.layout[0]["paged"] else 1
+        before = rows, slots, values
+        for item in range(items if problem == ACCEPTED else 0):
+            row: Records = out.rows[rows]
+            problem, position = read_envelope(data, scratch, item, row, plan, work)
+            if problem == ACCEPTED and slots - before[1] > MAX_PAGE_FEATURES:
+                problem = problems.TOO_MANY_ITEMS
+            if problem != ACCEPTED:
+                break
+            made = write_slots(item, position, out.slots[slots:], out.values[values:], plan, work)
+            if made.plain < 0:
+                problem = problems.TOO_MANY_FEATURES
+                break
+            row["record"], row["position"] = record, position
+            row["plain"], row["linear"], row["crossed"] = made
+            row["content"] = _checksum(out.slots, slots, slots + made.plain)
+            rows += 1
+            slots += made.plain + made.linear + made.crossed
+            values += made.linear
+        if problem != ACCEPTED:
+            rows, slots, values = before
+        found[record] = problem
+        record += 1
+    return record, rows, slots, values

@@ -1,0 +1,118 @@
+"""Reads the id, time, position and label that the scanner captured."""
+
+from typing import Any, NamedTuple
+
+from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.machine import Bytes, byte_at, word_at
+from stream_ctr.examples import NO_ID, NO_POSITION, NO_TIME, UNLABELLED
+from stream_ctr.features import problems
+from stream_ctr.features.hashing import combine, hash_text
+from stream_ctr.features.numbers import Number, read_number, skip_digits
+from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, TIME, Plan
+from stream_ctr.features.problems import ACCEPTED
+from stream_ctr.features.scanner import is_null
+from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
+from stream_ctr.features.times import NO_ZONE, from_epoch, from_iso
+from stream_ctr.features.workspace import Workspace
+
+ABSENT, TEXT, NUMERAL, BOOLEAN, CONTAINER = range(5)
+LAST_POSITION = 32_767  # later ones count as this one
+
+_TRUE, _YES, _FALSE, _NO = (int.from_bytes(word, "little") for word in b"true yes false no".split())
+_LOWER_CASE_WORD = 0x2020_2020_2020_2020
+
+
+class Token(NamedTuple):
+    sort: int
+    start: int
+    end: int
+    number: Number  # its `end` equals the token's if the token spells a number
+
+
+@routine
+def _read_token(data: Bytes, at: int, scratch: int) -> Token:
+    byte, no_number = byte_at(data, at), Number(INVALID, 0, 0.0, False)
+    if at == 0 or is_null(data, at):
+        return Token(ABSENT, at, at, no_number)
+    if byte == LOWER_T or byte == LOWER_F:
+        return Token(BOOLEAN, at, at + 4 + (byte == LOWER_F), no_number)
+    if byte > NINE:
+        return Token(CONTAINER, at, at, no_number)
+    start = end = at
+    if byte == QUOTE:
+        _, start, end = read_string(data, at, scratch)
+        if start == end:
+            return Token(ABSENT, at, at, no_number)
+    number = read_number(data, start, byte == QUOTE)
+    if byte == QUOTE:
+        return Token(TEXT, start, end, number)
+    return Token(NUMERAL, start, number.end, number)
+
+
+@inline
+def _captured(data: Bytes, scratch: int, item: int, capture: int, captures: Any) -> Token:
+    """An item's own value, or else its page's."""
+    return _read_token(data, int(captures[item, capture] or captures[0, capture]), scratch)
+
+
+@inline
+def _label(data: Bytes, token: Token) -> int:
+    if token.number.end == token.end:
+        known = token.number.whole and abs(token.number.value) <= 1
+        return int(token.number.value == 1) if known else UNLABELLED
+    size = token.end - token.start
+    word = (word_at(data, token.start) | _LOWER_CASE_WORD) & ((1 << 8 * min(size, 7)) - 1)
+    if word == _TRUE or word == _YES:
+        return 1
+    return 0 if word == _FALSE or word == _NO else UNLABELLED
+
+
+@inline
+def read_envelope(
+    data: Bytes, scratch: int, item: int, row: Any, plan: Plan, work: Workspace
+) -> tuple[int, int]:
+    """Fill in an example's row. Returns its problem and its position."""
+    layout = plan.layout[0]
+    own = item + 1 if layout["paged"] else 0
+    row["id"], row["ts"], row["label"] = NO_ID, NO_TIME, UNLABELLED
+
+    identity = NO_ID
+    for part in range(layout["id_parts"]):
+        token = _captured(data, scratch, own, FIRST_ID + part, work.captures)
+        if token.sort == ABSENT:
+            if not layout["labelled"]:
+                return problems.MISSING_ID, NO_POSITION
+            identity = NO_ID
+            break
+        first_digit = token.start + (byte_at(data, token.start) == MINUS)
+        is_integer = token.sort == NUMERAL and skip_digits(data, first_digit) == token.end
+        if token.sort != TEXT and not is_integer:
+            return problems.BAD_ID, NO_POSITION
+        # An id is its spelling: unlike features, "8.1" and "8.10" are two.
+        identity = combine(identity, hash_text(data, token.start, token.end)) or 1
+    row["id"] = identity
+
+    token = _captured(data, scratch, own, TIME, work.captures)
+    if token.sort != ABSENT:
+        if token.number.end == token.end:
+            ts = from_epoch(token.number.value)
+        else:
+            ts = from_iso(data, token.start, token.end) if token.sort == TEXT else INVALID
+        if ts < 0:
+            return problems.MISSING_ZONE if ts == NO_ZONE else problems.BAD_TIME, NO_POSITION
+        row["ts"] = ts
+    elif not layout["labelled"]:
+        return problems.MISSING_TIME, NO_POSITION
+
+    if layout["labelled"]:
+        row["label"] = _label(data, _captured(data, scratch, own, LABEL, work.captures))
+        if row["label"] == UNLABELLED:
+            return problems.BAD_LABEL, NO_POSITION
+
+    token = _captured(data, scratch, own, POSITION, work.captures)
+    if token.sort == ABSENT:
+        return ACCEPTED, item + 1 if layout["paged"] else NO_POSITION
+    if token.number.end != token.end or not token.number.whole:
+        return problems.BAD_POSITION, NO_POSITION
+    # Producers write -1 for a position that they do not know.
+    return ACCEPTED, int(max(NO_POSITION, min(token.number.value, LAST_POSITION)))

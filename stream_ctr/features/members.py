@@ -1,0 +1,126 @@
+"""Finds what the plan says of each key, working it out once and then from a table."""
+
+from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.machine import Bytes, byte_at, unsigned, word_at
+from stream_ctr.features.hashing import combine, hash_text, low_bytes
+from stream_ctr.features.plan import ANY_VALUE, KEEP_RULE, NO_CAPTURE, NO_FEATURE, Plan
+from stream_ctr.features.problems import MAX_MEMBERS
+from stream_ctr.features.text import DOT, INVALID
+from stream_ctr.features.workspace import INDEX_SIZE, INERT, SPARE_KEY_BYTES, Workspace
+
+_SPELLING_WORDS = 3
+_MOST_SKIPPED = 8
+
+
+@inline
+def expected_member(data: Bytes, at: int, expected: int, work: Workspace) -> tuple[int, int]:
+    """The member whose key is at `at` and the offset after its colon, or INERT.
+
+    Producers write keys in one order, leaving some out. Comparing bytes with the next few keys
+    in that order is several times faster than hashing them.
+    """
+    first, second, third = word_at(data, at), word_at(data, at + 8), word_at(data, at + 16)
+    for _ in range(_MOST_SKIPPED):
+        if expected == INERT:
+            break
+        member = work.members[unsigned(expected)]
+        spelling, mask = member["spelling"], member["spelling_mask"]
+        if (first & mask[0] ^ spelling[0]) | (second & mask[1] ^ spelling[1]) | (
+            third & mask[2] ^ spelling[2]
+        ) == 0:
+            return expected, at + int(member["spelling_size"])
+        expected = int(member["next"])
+    return INERT, at
+
+
+@inline
+def expect_next(
+    data: Bytes, start: int, end: int, index: int, previous: int, work: Workspace
+) -> None:
+    """Remember that this member, spelt as in `data[start:end]`, came after `previous`."""
+    member = work.members[index]
+    fits = end - start <= 8 * _SPELLING_WORDS
+    for word in range(_SPELLING_WORDS):
+        mask = low_bytes(end - start - 8 * word) if fits else 0
+        member["spelling_mask"][word] = mask
+        member["spelling"][word] = word_at(data, start + 8 * word) & mask if fits else 1
+    member["spelling_size"] = end - start
+    if previous == INERT:
+        parent = work.members[member["parent"]]
+        displaced, parent["first_child"] = parent["first_child"], index
+    else:
+        displaced, work.members[previous]["next"] = work.members[previous]["next"], index
+    if member["next"] == INERT and displaced != index:
+        member["next"] = displaced
+
+
+@inline
+def find_member(
+    data: Bytes, start: int, end: int, parent: int, limit: int, plan: Plan, work: Workspace
+) -> int:
+    """The member for this key, or INVALID if it is new and there are `limit` already."""
+    probe = hash_text(data, start, end) ^ int(work.members[unsigned(parent)]["path"])
+    place = probe & (INDEX_SIZE - 1)
+    while work.member_index[unsigned(place)] != INERT:
+        member = int(work.member_index[unsigned(place)])
+        known = work.members[unsigned(member)]
+        if known["probe"] == probe and known["parent"] == parent:
+            return member
+        place = (place + 1) & (INDEX_SIZE - 1)
+    counts = work.counts[0]
+    member = int(counts["members"])
+    if member >= limit or counts["key_bytes"] + end - start > len(work.keys):
+        return INVALID
+    work.member_index[place] = member
+    work.members[member]["probe"] = probe
+    _add_member(data, start, end, parent, plan, work)
+    return member
+
+
+@routine
+def _add_member(
+    data: Bytes, start: int, end: int, parent: int, plan: Plan, work: Workspace
+) -> None:
+    counts = work.counts[0]
+    member, above = work.members[counts["members"]], work.members[parent]
+    counts["members"] += 1
+    member["parent"], member["key_start"] = parent, counts["key_bytes"]
+    for at in range(start, end):
+        work.keys[counts["key_bytes"]] = data[at]
+        counts["key_bytes"] += 1
+    member["key_end"] = counts["key_bytes"]
+    member["last_key"] = member["present"] = member["last_example"] = 0
+    member["next"] = member["first_child"] = INERT
+
+    path, field, rule = int(above["path"]), int(above["field"]), int(above["rule"])
+    segment_start, leads_on = start, False
+    for at in range(start, end + 1):
+        if at < end and byte_at(data, at) != DOT:
+            continue
+        segment = hash_text(data, segment_start, at)
+        segment_start = at + 1
+        path, field = combine(path, segment), combine(field, segment)
+        if rule != NO_FEATURE:
+            for index in range(len(plan.rules)):
+                if plan.rules[index]["hash"] == field:
+                    rule = index
+        member["capture"], member["holds"], leads_on = NO_CAPTURE, ANY_VALUE, False
+        for index in range(len(plan.routes)):
+            route = plan.routes[index]
+            if route["hash"] == path:
+                member["capture"], member["holds"] = route["capture"], route["holds"]
+                leads_on = route["leads_on"]
+                if route["rule"] != KEEP_RULE:
+                    rule = int(route["rule"])
+                    field = int(plan.rules[rule]["hash"])
+    member["path"], member["field"], member["rule"] = path, field, rule
+    member["kind"], member["group"] = plan.rules[rule]["kind"], plan.rules[rule]["group"]
+    member["has_children"] = leads_on or rule != NO_FEATURE
+
+
+@inline
+def table_is_crowded(work: Workspace) -> bool:
+    """Whether the next record might not fit, so that the table should be emptied first."""
+    counts = work.counts[0]
+    room = len(work.members) - counts["members"]
+    return bool(room < MAX_MEMBERS or counts["key_bytes"] > SPARE_KEY_BYTES)

@@ -1,0 +1,67 @@
+"""What can be wrong with a record, the limits it must keep to, and how each problem is worded."""
+
+import orjson
+
+from stream_ctr.examples import MAX_FEATURES
+
+MAX_RECORD_BYTES = 1 << 20
+MAX_DEPTH = 64
+MAX_MEMBERS = 20_000  # distinct field names in one record
+MAX_PAGE_ITEMS = 10_000  # in one logged event
+MAX_PAGE_FEATURES = 2_000_000
+MAX_REQUEST_BYTES = 64 << 20
+MAX_REQUEST_ITEMS = 100_000
+
+(
+    ACCEPTED,
+    BLANK,
+    BAD_JSON,
+    TOO_LARGE,
+    TOO_DEEP,
+    TOO_MANY_MEMBERS,
+    TOO_MANY_FEATURES,
+    TOO_MANY_ITEMS,
+    NEEDS_OBJECT,
+    NEEDS_LIST,
+    MISSING_ID,
+    BAD_ID,
+    MISSING_TIME,
+    BAD_TIME,
+    MISSING_ZONE,
+    BAD_POSITION,
+    BAD_LABEL,
+) = range(17)
+
+_WORDING = {
+    BLANK: "the record is empty",
+    TOO_LARGE: f"the event is over the limit of {MAX_RECORD_BYTES:,} bytes",
+    TOO_DEEP: f"lists and objects are nested over the limit of {MAX_DEPTH} levels",
+    TOO_MANY_MEMBERS: f"there are over {MAX_MEMBERS:,} different field names",
+    TOO_MANY_FEATURES: (
+        f"it would make over {MAX_FEATURES:,} features, crosses included; "
+        "shorten its lists or name fewer crosses"
+    ),
+    TOO_MANY_ITEMS: (
+        f"the page is over the limit of {MAX_PAGE_ITEMS:,} items or {MAX_PAGE_FEATURES:,} features"
+    ),
+    NEEDS_OBJECT: "the context and each item should be an object of named fields",
+    NEEDS_LIST: "{items} should be a list of objects",
+    MISSING_ID: "{id} is missing or empty",
+    BAD_ID: "{id} should be text or an integer",
+    MISSING_TIME: "{ts} is missing or empty",
+    BAD_TIME: "{ts} should be epoch seconds, ms, µs or ns, or ISO 8601 text, from 1970 on",
+    MISSING_ZONE: "{ts} has no time zone; end it with Z or an offset such as +09:00",
+    BAD_POSITION: "{position} should be a whole number",
+    BAD_LABEL: "{label} should be 0 or 1, -1 or 1, true or false, or yes or no",
+}
+
+
+def explain(problem: int, record: bytes, paths: dict[str, str]) -> str:
+    """Word a problem. `paths` says what this shape of event calls its id, time and so on."""
+    if problem != BAD_JSON:
+        return _WORDING[problem].format(**paths)
+    try:
+        orjson.loads(record)
+    except orjson.JSONDecodeError as error:
+        return f"not valid JSON: {error}"
+    return "the event should be a JSON object"

@@ -1,0 +1,164 @@
+"""Turns the atoms of one example into slots: its plain and linear features, and their crosses."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.compiled.jit import inline
+from stream_ctr.compiled.machine import unsigned
+from stream_ctr.examples import MAX_FEATURES, NO_POSITION
+from stream_ctr.features.hashing import MISSING_SALT, cross_key, feature_key, slot_of
+from stream_ctr.features.numbers import Number
+from stream_ctr.features.plan import LINEAR, MUTED, UNCROSSED, Plan
+from stream_ctr.features.values import set_number
+from stream_ctr.features.workspace import FIRST_ATOM, FIRST_STAND_IN, POSITION_MEMBER, Workspace
+
+ROOM = 2 * FIRST_ATOM  # slots that `write_slots` may touch before it finds them too many
+
+
+class Written(NamedTuple):
+    plain: int  # negative if the example has too many features
+    linear: int
+    crossed: int
+
+
+@inline
+def _copy_atoms(work: Workspace, start: int, end: int, to: int) -> int:
+    for index in range(start, end):
+        work.atoms[unsigned(to)] = work.atoms[unsigned(index)]
+        to += 1
+    return to
+
+
+@inline
+def _gather(item: int, plan: Plan, work: Workspace) -> tuple[int, int]:
+    """The range of atoms of one item of the scanned record, with those its page shares."""
+    counts = work.counts[0]
+    end = int(counts["atoms"])
+    if not plan.layout[0]["paged"]:
+        return FIRST_ATOM, end
+    page_start, page_end = int(work.item_starts[0]), int(work.item_starts[counts["items"]])
+    own_start, own_end = int(work.item_starts[item]), int(work.item_starts[item + 1])
+    shared = page_start - FIRST_ATOM + end - page_end
+    if shared + own_end - own_start > MAX_FEATURES:
+        return 0, -1
+    if item == 0:
+        _copy_atoms(work, page_end, end, _copy_atoms(work, FIRST_ATOM, page_start, 0))
+    return 0, _copy_atoms(work, own_start, own_end, shared)
+
+
+@inline
+def _add_missing(start: int, end: int, example: int, plan: Plan, work: Workspace) -> int:
+    for index in range(start, end):
+        member = work.members[work.atoms[index]["member"]]
+        stand_in = FIRST_STAND_IN + plan.rules[member["rule"]]["missing"]
+        work.members[stand_in]["last_example"] = example
+    for rule in plan.missed:
+        member = work.members[FIRST_STAND_IN + rule]
+        if member["last_example"] != example:
+            atom = work.atoms[end]
+            atom["key"] = feature_key(int(member["field"]), MISSING_SALT, 0)
+            atom["extra"], atom["member"] = 0, FIRST_STAND_IN + rule
+            end += 1
+    return end
+
+
+@inline
+def write_slots(
+    item: int,
+    position: int,
+    slots: NDArray[np.uint32],
+    values: NDArray[np.float64],
+    plan: Plan,
+    work: Workspace,
+) -> Written:
+    """Write one example of the scanned record. A page's items must be taken in order."""
+    start, end = _gather(item, plan, work)
+    if end < 0:
+        return Written(-1, 0, 0)
+    counts, bits = work.counts[0], int(plan.layout[0]["bits"])
+    counts["examples"] += 1
+    example = int(counts["examples"])
+    if len(plan.missed):
+        end = _add_missing(start, end, example, plan, work)
+    if position != NO_POSITION:
+        number = Number(0, position, float(position), True)
+        set_number(work.atoms[end], number, work.members[POSITION_MEMBER], plan)
+        work.atoms[end]["member"] = POSITION_MEMBER
+        end += 1
+
+    for group in range(len(work.group_ends)):
+        work.group_ends[group] = 0
+    plain = linear = 0
+    for index in range(start, end):
+        atom = work.atoms[unsigned(index)]
+        member = work.members[unsigned(atom["member"])]
+        member["present"] += member["last_example"] != example
+        member["last_example"] = example
+        if member["kind"] >= LINEAR:
+            if member["kind"] == MUTED:
+                continue
+            if atom["extra"] != 0:
+                linear += 1
+                work.group_ends[unsigned(member["group"] + 1)] += 1
+                continue
+        work.group_ends[unsigned(member["group"] + 1)] += 1
+        slots[unsigned(plain)] = slot_of(int(atom["key"]), bits)
+        slots[unsigned(plain + 1)] = slot_of(int(atom["extra"]), bits)
+        plain += 1 + (atom["extra"] != 0)
+
+    crossed = 0
+    for pair in range(len(plan.pairs)):
+        left, right = plan.pairs[pair, 0], plan.pairs[pair, 1]
+        crossed += work.group_ends[left + 1] * work.group_ends[right + 1]
+    if plain + linear + crossed > MAX_FEATURES:
+        return Written(-1, 0, 0)
+    if linear:
+        _write_linear(start, end, bits, slots[plain:], values, work)
+    if crossed:
+        _write_crosses(start, end, bits, slots[plain + linear :], plan, work)
+    return Written(plain, linear, crossed)
+
+
+@inline
+def _write_linear(
+    start: int,
+    end: int,
+    bits: int,
+    slots: NDArray[np.uint32],
+    values: NDArray[np.float64],
+    work: Workspace,
+) -> None:
+    written = 0
+    for index in range(start, end):
+        atom = work.atoms[index]
+        if work.members[atom["member"]]["kind"] == LINEAR and atom["extra"] != 0:
+            slots[written], values[written] = slot_of(int(atom["extra"]), bits), atom["value"]
+            written += 1
+
+
+@inline
+def _write_crosses(
+    start: int, end: int, bits: int, slots: NDArray[np.uint32], plan: Plan, work: Workspace
+) -> None:
+    # A counting sort by group: `ends[g + 1]` comes in as g's size, and `ends[g]` leaves as its end.
+    ends, keys = work.group_ends, work.cross_keys
+    for group in range(UNCROSSED + 1, len(ends)):
+        ends[group] += ends[group - 1]
+    for index in range(start, end):
+        atom = work.atoms[unsigned(index)]
+        member = work.members[unsigned(atom["member"])]
+        if member["kind"] != MUTED:
+            group = unsigned(member["group"])
+            keys[unsigned(ends[group])] = atom["key"]
+            ends[group] += 1
+    written = 0
+    for pair in range(len(plan.pairs)):
+        left, right = plan.pairs[pair, 0], plan.pairs[pair, 1]
+        left_start, left_end = ends[left - 1], ends[left]
+        for one in range(ends[right - 1], ends[right]):
+            key = int(keys[unsigned(one)])
+            for other in range(left_start, left_end):
+                slots[unsigned(written)] = slot_of(cross_key(key, int(keys[unsigned(other)])), bits)
+                written += 1

@@ -1,0 +1,147 @@
+"""JSON strings and white space.
+
+A NUL byte follows every record. It is invalid anywhere in JSON, so it ends each loop without a
+test for the record's end.
+"""
+
+from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.machine import LANE, Bytes, byte_at, bytes_between, lowest_bit
+
+INVALID = -1  # in place of an offset
+
+BACKSPACE, TAB, NEWLINE, FORM_FEED, RETURN, SPACE = b"\b\t\n\f\r "
+QUOTE, BACKSLASH, SLASH, COMMA, COLON, DOT, PLUS, MINUS, ZERO, NINE = b'"\\/,:.+-09'
+OPEN_OBJECT, CLOSE_OBJECT, OPEN_LIST, CLOSE_LIST = b"{}[]"
+LOWER_A, LOWER_B, LOWER_E, LOWER_F, LOWER_N, LOWER_R, LOWER_T, LOWER_U, LOWER_Z = b"abefnrtuz"
+LOWER_CASE = 0x20  # the bit that makes an ASCII letter lower case
+LAST_ASCII = 0x7F
+
+
+@inline
+def skip_space(data: Bytes, at: int) -> int:
+    byte = byte_at(data, at)
+    while byte <= SPACE and (byte == SPACE or byte == NEWLINE or byte == TAB or byte == RETURN):
+        at += 1
+        byte = byte_at(data, at)
+    return at
+
+
+@inline
+def _skip_plain(data: Bytes, at: int) -> int:
+    """Pass the ASCII characters that stand for themselves in a string."""
+    while True:
+        special = (
+            ~bytes_between(data, at, SPACE, LAST_ASCII)
+            | bytes_between(data, at, QUOTE, QUOTE)
+            | bytes_between(data, at, BACKSLASH, BACKSLASH)
+        )
+        run = lowest_bit(special)
+        if run < LANE:
+            return at + run
+        at += LANE
+
+
+@inline
+def read_string(data: Bytes, quote: int, scratch: int) -> tuple[int, int, int]:
+    """Return the offset after the string, or INVALID, and where its UTF-8 starts and ends.
+
+    Text that is not plain ASCII is written out at offset `scratch`, until the next call.
+    """
+    end = _skip_plain(data, quote + 1)
+    if byte_at(data, end) == QUOTE:
+        return end + 1, quote + 1, end
+    return _decode_string(data, quote + 1, scratch)
+
+
+@routine
+def _decode_string(data: Bytes, at: int, scratch: int) -> tuple[int, int, int]:
+    out = scratch
+    while byte_at(data, at) != QUOTE:
+        if byte_at(data, at) == BACKSLASH:
+            at, point = _read_escape(data, at + 1)
+            if point < 0:
+                return INVALID, 0, 0
+            out = _write_utf8(data, out, point)
+            continue
+        size = _character_size(data, at)
+        if size == 0:
+            return INVALID, 0, 0
+        for index in range(size):
+            data[out + index] = data[at + index]
+        at += size
+        out += size
+    data[out] = 0
+    return at + 1, scratch, out
+
+
+@inline
+def _character_size(data: Bytes, at: int) -> int:
+    """0 for a control character, an overlong form, a surrogate or anything else not UTF-8."""
+    lead = byte_at(data, at)
+    if lead <= LAST_ASCII:
+        return 1 if lead >= SPACE else 0
+    if lead < 0xC2 or lead > 0xF4:
+        return 0
+    size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+    low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+    high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+    continuations = lowest_bit(~bytes_between(data, at + 1, 0x80, 0xBF))
+    return size if low <= byte_at(data, at + 1) <= high and continuations >= size - 1 else 0
+
+
+@inline
+def _read_escape(data: Bytes, at: int) -> tuple[int, int]:
+    """Return the offset after the escape, and its code point or a negative number."""
+    letter = byte_at(data, at)
+    if letter != LOWER_U:
+        return at + 1, _escaped_character(letter)
+    point = _read_hex(data, at + 1)
+    if point < 0xD800 or point > 0xDFFF:
+        return at + 5, point
+    low = _read_hex(data, at + 7)
+    paired = byte_at(data, at + 5) == BACKSLASH and byte_at(data, at + 6) == LOWER_U
+    if point > 0xDBFF or not paired or low < 0xDC00 or low > 0xDFFF:
+        return at, INVALID
+    return at + 11, 0x10000 + ((point - 0xD800) << 10) + (low - 0xDC00)
+
+
+@inline
+def _escaped_character(letter: int) -> int:
+    if letter == QUOTE or letter == BACKSLASH or letter == SLASH:
+        return letter
+    if letter == LOWER_N:
+        return NEWLINE
+    if letter == LOWER_T:
+        return TAB
+    if letter == LOWER_R:
+        return RETURN
+    if letter == LOWER_B:
+        return BACKSPACE
+    return FORM_FEED if letter == LOWER_F else INVALID
+
+
+@inline
+def _read_hex(data: Bytes, at: int) -> int:
+    digits = (
+        bytes_between(data, at, ZERO, NINE)
+        | bytes_between(data, at, LOWER_A, LOWER_F)
+        | bytes_between(data, at, LOWER_A - LOWER_CASE, LOWER_F - LOWER_CASE)
+    )
+    value = 0
+    for index in range(4):
+        byte = byte_at(data, at + index)
+        value = value * 16 + (byte & 0xF) + 9 * (byte >> 6)  # letters have bit 6 set
+    return value if digits & 0xF == 0xF else INVALID
+
+
+@inline
+def _write_utf8(data: Bytes, out: int, point: int) -> int:
+    if point <= LAST_ASCII:
+        data[out] = point
+        return out + 1
+    size = 2 if point < 0x800 else 3 if point < 0x10000 else 4
+    for index in range(size - 1, 0, -1):
+        data[out + index] = 0x80 | (point & 0x3F)
+        point >>= 6
+    data[out] = ((0xF00 >> size) & 0xFF) | point
+    return out + size

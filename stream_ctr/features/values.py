@@ -1,0 +1,46 @@
+"""The feature rules: what one value of one field becomes."""
+
+from typing import Any
+
+from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.machine import Bytes
+from stream_ctr.features.hashing import BUCKET_SALT, EXACT_SALT, TEXT_SALT, feature_key, hash_text
+from stream_ctr.features.numbers import Number, log_bucket
+from stream_ctr.features.plan import AUTO, CATEGORY, LINEAR, MUTED, Plan
+
+SMALLEST_BUCKETED = 4  # below it, a whole number would be alone in its bucket
+
+
+@inline
+def text_key(data: Bytes, start: int, end: int, field: int) -> int:
+    return feature_key(field, TEXT_SALT, hash_text(data, start, end))
+
+
+@inline
+def set_number(atom: Any, number: Number, member: Any, plan: Plan) -> None:
+    field, kind = int(member["field"]), member["kind"]
+    exact = feature_key(field, EXACT_SALT, number.identity)
+    bucket = feature_key(field, BUCKET_SALT, log_bucket(number.value))
+    if kind == AUTO or kind == MUTED:
+        atom["key"] = exact if number.whole else bucket
+        atom["extra"] = bucket * (number.whole & (abs(number.value) >= SMALLEST_BUCKETED))
+    elif kind == CATEGORY:
+        atom["key"], atom["extra"] = exact, 0
+    else:
+        atom["key"], atom["extra"] = bucket, 0
+        rule = plan.rules[member["rule"]]
+        if kind == LINEAR:
+            scaled = (number.value - rule["mean"]) / rule["scale"]
+            atom["value"] = max(-rule["clip"], min(scaled, rule["clip"]))
+            atom["extra"] = field | 1
+        elif rule["edges_end"] > rule["edges_start"]:
+            passed = _edges_passed(number.value, plan.edges, rule["edges_start"], rule["edges_end"])
+            atom["key"] = feature_key(field, BUCKET_SALT, passed)
+
+
+@routine
+def _edges_passed(value: float, edges: Any, start: int, end: int) -> int:
+    passed = 0
+    for index in range(start, end):
+        passed += value >= edges[index]
+    return passed

@@ -1,0 +1,138 @@
+"""FTRL-Proximal logistic regression (McMahan et al. 2013, Algorithm 1), one example at a time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.compiled.jit import inline, kernel
+from stream_ctr.compiled.machine import lowest_bit, prefetch, unsigned
+from stream_ctr.config import LearnerSettings
+from stream_ctr.examples import MAX_FEATURES, UNLABELLED, Examples
+from stream_ctr.learner.formulas import (
+    WARM_UP_EXAMPLES,
+    N,
+    Rates,
+    Z,
+    feature_values,
+    weight,
+)
+from stream_ctr.learner.logit import sigmoid, to_fixed, to_logit
+
+inline(weight)
+inline(feature_values)
+
+Floats = NDArray[np.float64]
+
+_VECTOR = 8  # loops run over a multiple of this, so that they compile to whole vectors
+_FETCH_AHEAD = 96  # features
+
+
+class Learner:
+    """Updates `table`, and `warm_up` (the arguments of `feature_values`), in place."""
+
+    def __init__(self, settings: LearnerSettings, table: Floats, warm_up: Sequence[int]) -> None:
+        self.table = table
+        self.warm_up = np.array(warm_up, np.int64)
+        self._rates = Rates.of(settings)
+        self._changed = np.zeros(len(self.table) // 64 + 1, np.int64)
+        self._scratch: Floats = np.zeros((5, MAX_FEATURES + 2 * _VECTOR))
+
+    def learn(self, examples: Examples) -> Floats:
+        """Predict and then update, in order. Returns the labelled examples' probabilities."""
+        probabilities = np.empty(len(examples.rows))
+        state = (self.table, self._changed, self.warm_up, self._scratch)
+        return probabilities[: _learn(examples, probabilities, *state, self._rates)]
+
+    def take_changed_slots(self) -> NDArray[np.uint32]:
+        """The slots updated since the last call, in order."""
+        slots = np.empty(int(np.bitwise_count(self._changed.view(np.uint64)).sum()), np.uint32)
+        _take_bits(self._changed, slots)
+        return slots
+
+
+@kernel
+def _take_bits(words: NDArray[np.int64], indexes: NDArray[np.uint32]) -> None:
+    found = 0
+    for place in range(len(words)):
+        word = int(words[place])
+        words[place] = 0
+        while word:
+            indexes[unsigned(found)] = 64 * place + lowest_bit(word)
+            found += 1
+            word &= word - 1
+
+
+@inline
+def _fill(array: Floats, start: int, end: int, value: float) -> None:
+    for index in range(start, end):
+        array[unsigned(index)] = value
+
+
+@kernel
+def _learn(
+    examples: Examples,
+    probabilities: Floats,
+    table: Floats,
+    changed: NDArray[np.int64],
+    warm_up: NDArray[np.int64],
+    scratch: Floats,
+    rates: Rates,
+) -> int:
+    """Each example's state is copied out to flat arrays, where its arithmetic runs as vectors.
+
+    Updates go back as increments, so a slot that occurs twice in an example gets both.
+    """
+    x, z, n, root, w = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    slots, bias = examples.slots, len(table) - 1
+    plain_value, cross_value = feature_values(warm_up[0], warm_up[1], warm_up[2])
+    learned = next_slot = next_value = 0
+    for row in examples.rows:
+        plain = int(row["plain"])
+        uncrossed = plain + int(row["linear"])
+        count = uncrossed + int(row["crossed"])
+        first, first_value = next_slot, next_value
+        next_slot, next_value = first + count, first_value + uncrossed - plain
+        if row["label"] == UNLABELLED:
+            continue
+        if warm_up[0] < WARM_UP_EXAMPLES:
+            warm_up[0] += 1
+            warm_up[1] += uncrossed
+            warm_up[2] += row["crossed"]
+            plain_value, cross_value = feature_values(warm_up[0], warm_up[1], warm_up[2])
+
+        padded = (count + _VECTOR) // _VECTOR * _VECTOR
+        _fill(x, 0, plain, plain_value)
+        for index in range(plain, uncrossed):
+            x[index] = plain_value * examples.values[first_value + index - plain]
+        _fill(x, uncrossed, count, cross_value)
+        _fill(x, count, padded, 0.0)
+        x[count], z[count], n[count] = 1.0, table[bias, Z], table[bias, N]
+        for index in range(count):
+            prefetch(table, slots[unsigned(min(first + index + _FETCH_AHEAD, len(slots) - 1))])
+            slot = slots[unsigned(first + index)]
+            z[index], n[index] = table[slot, Z], table[slot, N]
+
+        total = 0
+        for index in range(padded):
+            root[index] = math.sqrt(n[index])
+            w[index] = weight(z[index], root[index], rates)
+            total += to_fixed(w[index] * x[index])
+        probabilities[learned] = sigmoid(to_logit(total))
+        error = probabilities[learned] - row["label"]
+        learned += 1
+
+        for index in range(padded):
+            gradient = error * x[index]
+            sigma = (math.sqrt(n[index] + gradient * gradient) - root[index]) * rates.inverse_alpha
+            z[index], n[index] = gradient - sigma * w[index], gradient * gradient
+        for index in range(count):
+            slot = slots[unsigned(first + index)]
+            table[slot, Z] += z[index]
+            table[slot, N] += n[index]
+            changed[unsigned(slot >> 6)] |= 1 << (int(slot) & 63)
+        table[bias, Z] += z[count]
+        table[bias, N] += n[count]
+        changed[bias >> 6] |= 1 << (bias & 63)
+    return learned

@@ -1,0 +1,46 @@
+"""Progressive metrics in bounded memory: each prediction is judged before its update."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+BINS = 4096  # of equal width in the logit, which keeps the AUC within about 0.0001
+_LARGEST_LOGIT = 16.0
+LOSS, PREDICTED = range(2)
+
+
+@dataclass
+class Metrics:
+    sums: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
+    # Negatives and positives in each bin of the prediction.
+    histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros((BINS, 2), np.int64))
+
+    def add(self, probabilities: NDArray[np.float64], labels: NDArray[np.int8]) -> None:
+        log_click, log_no_click = np.log(probabilities), np.log1p(-probabilities)
+        terms = np.stack((-np.where(labels, log_click, log_no_click), probabilities), axis=1)
+        # Summed in order, so that the result does not depend on the size of batches.
+        self.sums = np.concatenate((self.sums[None], terms)).cumsum(axis=0)[-1].copy()
+        scaled = (log_click - log_no_click + _LARGEST_LOGIT) * (BINS / 2 / _LARGEST_LOGIT)
+        cells = 2 * scaled.clip(0, BINS - 1).astype(np.int64) + labels
+        self.histogram += np.bincount(cells, minlength=2 * BINS).reshape(BINS, 2)
+
+    def figures(self) -> dict[str, float | None]:
+        """None stands for a figure that needs examples, or both labels, that have not come yet."""
+        by_bin_negative, by_bin_positive = self.histogram.T.astype(np.float64)
+        negatives, positives = float(by_bin_negative.sum()), float(by_bin_positive.sum())
+        examples = negatives + positives
+        loss = float(self.sums[LOSS])
+        figures = {
+            "log_loss": loss / examples if examples else None,
+            "normalized_entropy": None,
+            "auc": None,
+            "calibration": float(self.sums[PREDICTED]) / positives if positives else None,
+        }
+        if positives and negatives:
+            entropy = -sum(count * math.log(count / examples) for count in (positives, negatives))
+            outranked = by_bin_negative.cumsum() - by_bin_negative / 2
+            figures["normalized_entropy"] = loss / entropy
+            figures["auc"] = float((by_bin_positive * outranked).sum()) / (positives * negatives)
+        return figures
