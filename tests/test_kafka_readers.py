@@ -315,7 +315,7 @@ def test_client_is_the_fastest_one_installed(servers, cluster, monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     with closing(KafkaCluster(KafkaSettings(servers=servers))) as plain:
         assert plain.client == "kafka-python"
-    with pytest.raises(ConfigError, match=r"stream-ctr\[fast\]"):
+    with pytest.raises(ConfigError, match=r"\[fast\]"):
         KafkaCluster(KafkaSettings(servers=servers, client="confluent-kafka"))
 
 

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
+from kafka.admin import ConfigResource
 from kafka.net.compat import KafkaNetClient
 
 from stream_ctr.config import KafkaSettings, suggest
@@ -78,7 +79,7 @@ def _choose_client(wanted: str) -> str:
     if wanted == "confluent-kafka" and not installed:
         raise ConfigError(
             "kafka.client is confluent-kafka, which is not installed. "
-            "It comes with the `fast` extra: pip install 'stream-ctr[fast]'"
+            "It comes with the `fast` extra: pip install '.[fast]' in a clone"
         )
     return wanted
 
@@ -104,6 +105,16 @@ class KafkaCluster:
 
     def starts(self, topic: str) -> dict[int, int]:
         return self._ask(lambda: self._offsets(topic, OffsetSpec.EARLIEST))[1]
+
+    def retention(self, topic: str) -> int | None:
+        resource = ConfigResource("TOPIC", topic, ["retention.ms"])
+        try:
+            self._connect()
+            found = self._admin.describe_configs([resource], config_filter="all")
+            milliseconds = int(found["topic"][topic]["retention.ms"]["value"])
+        except (errors.KafkaError, KeyError):
+            return None
+        return milliseconds * 1000 if milliseconds >= 0 else None
 
     def create_topics(self, names: Iterable[str], partitions: int) -> list[str]:
         """Create the topics that are absent, and return their names once they are usable."""

@@ -58,4 +58,7 @@ class Cluster(Protocol):
     def starts(self, topic: str) -> dict[int, int]:
         """The oldest offset that each partition still holds."""
 
+    def retention(self, topic: str) -> int | None:
+        """How long the topic keeps records. None if for ever, or if we may not know."""
+
     def close(self) -> None: ...

@@ -1,0 +1,123 @@
+"""The part of a model that is small enough to write whole in every commit. Times are epoch µs."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from stream_ctr.config import ModelSettings
+from stream_ctr.examples import NO_POSITION
+from stream_ctr.learner.formulas import WIDTH, N
+from stream_ctr.store.frames import Frame, Sections
+
+MAX_FIELDS = 2000  # names that a model keeps
+
+Verdict = Literal["check", "skip", "accept"]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    def dump(self) -> bytes:
+        return orjson.dumps(self.model_dump(mode="json"))
+
+    @classmethod
+    def parse(cls, stored: bytes | memoryview) -> Self:
+        return cls.model_validate(orjson.loads(stored))
+
+
+class Counters(Document):
+    """Two identities hold at every commit.
+
+    impressions = learned + sampled_out + duplicates + rejected_impressions + skipped
+    clicks = matched + repeated + late + unmatched + rejected_clicks + pending
+    """
+
+    impressions: int = 0
+    learned: int = 0
+    positives: int = 0
+    sampled_out: int = 0
+    duplicates: int = 0
+    reused_ids: int = 0  # duplicates whose features differ from the first copy's
+    rejected_impressions: int = 0
+    skipped: int = 0
+    clicks: int = 0
+    matched: int = 0
+    repeated: int = 0
+    late: int = 0
+    unmatched: int = 0
+    rejected_clicks: int = 0
+    pending: int = 0
+    lost_offsets: int = 0  # that Kafka had deleted before they were read
+
+
+class TopicPosition(Document):
+    topic_id: str
+    offsets: dict[int, int] = Field(default_factory=dict)  # the next to take, by partition
+    arrivals: dict[int, int] = Field(default_factory=dict)  # of the last taken
+
+
+class Held(Document):
+    reason: str
+    since: int
+    expires: int | None  # when Kafka's retention may delete the first held impression
+
+
+class Request(Document):
+    """An operator's answer to one hold."""
+
+    held_since: int
+    verdict: Verdict
+
+
+class GuardState(Document):
+    detectors: list[float] = Field(default_factory=list)
+    held: Held | None = None
+    lifted_to: int = 0  # no impression's deadline is earlier
+    # Where the last held span ends, by partition, and what is to be done with it.
+    span_ends: dict[int, int] = Field(default_factory=dict)
+    span_verdict: Verdict = "check"
+
+
+class State(Document):
+    model: str
+    lineage: str
+    settings: ModelSettings
+    committed_at: int = 0
+    counters: Counters = Field(default_factory=Counters)
+    warm_up: tuple[int, int, int] = (0, 0, 0)
+    metric_sums: tuple[float, float] = (0.0, 0.0)
+    # How many of `census_examples` had each field.
+    fields: dict[str, int] = Field(default_factory=dict)
+    census_examples: int = 0
+    has_unlisted_fields: bool = False
+    positions: dict[int, int] = Field(default_factory=dict)  # examples learned at each
+    topics: dict[str, TopicPosition] = Field(default_factory=dict)
+    guard: GuardState = Field(default_factory=GuardState)
+    alerts: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def has_both_labels(self) -> bool:
+        return 0 < self.counters.positives < self.counters.learned
+
+    @property
+    def reference_position(self) -> int:
+        """Where scoring takes every item to stand: the first slot that is in common use."""
+        common = max(self.positions.values(), default=0) / 4
+        used = [slot for slot, count in self.positions.items() if count >= common]
+        return min((slot for slot in used if slot != NO_POSITION), default=NO_POSITION)
+
+
+def weight_sections(table: NDArray[np.float64], slots: NDArray[Any]) -> Sections:
+    return {"slots": slots.astype("<u4", copy=False), "weights": table.take(slots, axis=0)}
+
+
+def read_weights(frame: Frame) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
+    """The slots that a frame sets, and their rows of the table."""
+    slots = frame.array("slots", "<u4")
+    rows = frame.array("weights", "<f8").reshape(len(slots), WIDTH)
+    if not np.isfinite(rows).all() or (rows[:, N] < 0).any():
+        raise ValueError("a weight is out of range")
+    return slots, rows

@@ -1,0 +1,114 @@
+"""Says so, in the log and in `status`, when something is wrong that does not stop learning."""
+
+import logging
+
+from stream_ctr.config import describe_duration, format_duration, suggest
+from stream_ctr.errors import InputError
+from stream_ctr.features.plan import lineage
+from stream_ctr.join.delays import percentile
+from stream_ctr.store.state import Counters
+from stream_ctr.training.model import Model
+from stream_ctr.training.rejects import Rejects
+
+logger = logging.getLogger(__name__)
+
+_PERIOD = 1000  # an alert ends after this many events without its cause
+# For each counter: what it is a share of, and the count and share that raise its alert.
+_LIMITS = {
+    "rejected_impressions": ("impressions", 3, 0.05),
+    "rejected_clicks": ("clicks", 3, 0.05),
+    "duplicates": ("impressions", 100, 0.2),
+    "reused_ids": ("impressions", 100, 0.05),
+    "late": ("clicks", 20, 0.1),
+}
+_REUSED_IDS = (
+    "had the id of an earlier impression but other features. An id must name one item shown once. "
+    "If it names a page or a request, give each item its own, or make the key of several fields: "
+    'under [events], id = ["id", "item.id"] and click_id = ["impression_id", "item_id"].'
+)
+
+
+class Alerts:
+    def __init__(self, model: Model, rejects: Rejects) -> None:
+        self._model, self._rejects = model, rejects
+        self._period_starts = {name: model.state.counters.model_copy() for name in _LIMITS}
+
+    def update(self) -> None:
+        counters = self._model.state.counters
+        refuse_shared_ids(counters)
+        for name, (whole, least, limit) in _LIMITS.items():
+            start = self._period_starts[name]
+            count = getattr(counters, name) - getattr(start, name)
+            total = max(getattr(counters, whole) - getattr(start, whole), count)
+            if count >= least and count > limit * total:
+                self._set(name, f"{count / total:.0%} of recent {whole} {self._explain(name)}")
+            elif total >= _PERIOD:
+                self._set(name, None)
+            if total >= _PERIOD:
+                self._period_starts[name] = counters.model_copy()
+        self._set("unseen_fields", self._unseen_fields())
+
+    def _set(self, name: str, message: str | None) -> None:
+        alerts = self._model.state.alerts
+        if message is None:
+            alerts.pop(name, None)
+            return
+        if name not in alerts:
+            logger.warning("%s", message)
+        alerts[name] = message
+
+    def _explain(self, name: str) -> str:
+        if name == "duplicates":
+            return "were duplicates, and were dropped. Check for a producer that sends twice."
+        if name == "reused_ids":
+            return _REUSED_IDS
+        if name == "late":
+            return self._explain_late()
+        return f"were rejected. See {self._rejects.destination} for each one's reason."
+
+    def _explain_late(self) -> str:
+        window = self._model.state.settings.join.window
+        p50, p90, p99 = (percentile(self._model.delays, share) or 0 for share in (0.5, 0.9, 0.99))
+        delays = "Click delays: p50 {}, p90 {}, p99 {}.".format(
+            *map(describe_duration, (p50, p90, p99))
+        )
+        advice = (
+            f"Try --window {describe_duration(p99 * 1.1)}."
+            if p99 > window * 1.1
+            else "They were in time but reached us late: raise --grace, or replay them together."
+        )
+        return f"came too late for the {format_duration(window)} window. {delays} {advice}"
+
+    def _unseen_fields(self) -> str | None:
+        state = self._model.state
+        features = state.settings.features
+        named = {name for pair in features.crosses for name in pair} - {"context", "item"}
+        named |= {name for name, field in features.fields.items() if field.kind != "ignore"}
+        if not named or not state.census_examples or state.has_unlisted_fields:
+            return None
+        unseen = sorted(named - {above for name in state.fields for above in lineage(name)})
+        if not unseen:
+            return None
+        return (
+            f"The config names {', '.join(map(repr, unseen))}, which no impression has had so far. "
+            + suggest(unseen[0], sorted(state.fields))
+        )
+
+
+def refuse_shared_ids(counters: Counters) -> None:
+    """Most of a model's life dropped as duplicates is a producer's mistake, not a bad spell."""
+    if counters.reused_ids >= 100 and counters.reused_ids > counters.impressions / 2:
+        share = counters.reused_ids / counters.impressions
+        raise InputError(f"{share:.0%} of impressions {_REUSED_IDS}")
+
+
+def why_no_clicks(clicks: int, rejected: int, rejects: Rejects) -> str:
+    if not clicks:
+        return "No click has been read at all: check where the clicks are."
+    if rejected > clicks / 2:
+        example = f", as at {rejects.latest}" if rejects.latest else ""
+        return f"{rejected:,} of {clicks:,} clicks were rejected{example}."
+    return (
+        f"{clicks:,} clicks were read: check that a click's impression_id is its impression's id, "
+        "and that its ts is within the window."
+    )

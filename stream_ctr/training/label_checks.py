@@ -1,0 +1,90 @@
+"""Catches logs whose labels cannot be right, before they reach a model that is served."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from stream_ctr.config import SECOND
+from stream_ctr.examples import UNLABELLED, Records
+from stream_ctr.store.state import Counters
+
+_ENOUGH_EXAMPLES = 200  # for a new model to expect both labels
+_ENOUGH_CLICKS = 20  # expected, for their absence not to be chance
+_OUTAGE_CLICKS = 200  # expected in a stretch with none
+
+
+class LabelCheck:
+    """Follows the labels of one replay, in learning order."""
+
+    def __init__(self, before: Counters, *, joined: bool) -> None:
+        self.examples = self.positives = 0
+        self._joined = joined
+        self._known_rate = before.positives / before.learned if before.positives else None
+        self._changes, self._last_label = 0, -1
+        # Stretches without a click: the one that is open, and the longest, as (size, first ts, last ts).
+        self._open = self._longest = (0, 0, 0)
+
+    def add(self, rows: Records) -> None:
+        learned = rows["label"] != UNLABELLED
+        labels, times = rows["label"][learned], rows["ts"][learned]
+        if not len(labels):
+            return
+        self._changes += int(np.count_nonzero(labels[1:] != labels[:-1]))
+        self._changes += self._last_label not in (-1, labels[0])
+        self._last_label = int(labels[-1])
+        clicked = np.flatnonzero(labels)
+        self.examples, self.positives = self.examples + len(labels), self.positives + len(clicked)
+
+        starts, ends = np.append(0, clicked + 1), np.append(clicked, len(labels))
+        sizes = ends - starts
+        sizes[0] += self._open[0]
+
+        def stretch(index: int) -> tuple[int, int, int]:
+            continues = index == 0 and self._open[0]
+            first = self._open[1] if continues else times[min(starts[index], len(times) - 1)]
+            return int(sizes[index]), int(first), int(times[max(ends[index] - 1, 0)])
+
+        self._longest = max(self._longest, stretch(int(sizes.argmax())))
+        self._open = stretch(len(sizes) - 1)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the labels so far look right, and nothing wrong may be starting."""
+        both = 0 < self.positives < self.examples
+        return both and self._changes > 1 and self._expected(self._open[0]) < _ENOUGH_CLICKS
+
+    @property
+    def has_one_label(self) -> bool:
+        if 0 < self.positives < self.examples:
+            return False
+        if self._known_rate is None:
+            return self.examples >= _ENOUGH_EXAMPLES
+        other_label = 1 - self._known_rate if self.positives else self._known_rate
+        return self.examples * other_label >= _ENOUGH_CLICKS
+
+    def problem(self) -> str | None:
+        negatives = self.examples - self.positives
+        expected_changes = 2 * self.positives * negatives / max(self.examples, 1)
+        if self._joined and self._expected(self._longest[0]) >= _OUTAGE_CLICKS:
+            size, first, last = self._longest
+            if self._changes > 1:
+                return (
+                    f"{size:,} impressions in a row, from {describe_time(first)} to "
+                    f"{describe_time(last)}, match no click, where about {self._expected(size):,.0f} "
+                    "were expected. Add the click logs of that span, or leave it out."
+                )
+        if expected_changes >= _ENOUGH_CLICKS and self._changes <= max(1, expected_changes / 50):
+            return (
+                f"The rows are sorted by label: it changes {self._changes:,} times in "
+                f"{self.examples:,} rows. A model that learns in order would remember only the last "
+                "label. Put the rows in time order, or shuffle them."
+            )
+        return None
+
+    def _expected(self, examples: int) -> float:
+        """Clicks, at the rate outside the longest stretch without one."""
+        return examples * self.positives / max(self.examples - self._longest[0], 1)
+
+
+def describe_time(time: int) -> str:
+    return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,199 @@
+"""Trains from Kafka: runs the pipeline, commits, and stands by when another trainer has the model."""
+
+import logging
+from contextlib import ExitStack, closing
+from typing import Any
+
+from stream_ctr.config import SECOND, Config, describe_duration
+from stream_ctr.errors import ConfigError, InputError, LeaseLostError, UnavailableError
+from stream_ctr.sources.kafka_cluster import KafkaCluster
+from stream_ctr.sources.kafka_publisher import Publisher
+from stream_ctr.sources.topics import Cluster
+from stream_ctr.store import open_store
+from stream_ctr.store.base import Store
+from stream_ctr.store.frames import damage_reported
+from stream_ctr.store.history import REQUEST, read_head, record_of
+from stream_ctr.store.state import Request
+from stream_ctr.training.intake import find_positions
+from stream_ctr.training.model import Model, OnLearned
+from stream_ctr.training.pipeline import Pipeline
+from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
+from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.session import Session, Trainer
+
+logger = logging.getLogger(__name__)
+
+_FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
+_IDLE_PAUSE = SECOND // 50
+_FETCH_PAUSE = SECOND // 500
+_PROGRESS_INTERVAL = 10 * SECOND
+
+
+def train(
+    config: Config,
+    *,
+    until_caught_up: bool = False,
+    skip_gap: bool = False,
+    on_learned: OnLearned | None = None,
+    runtime: Runtime | None = None,
+) -> dict[str, Any]:
+    """Learn until stopped, or caught up, and return the model's figures."""
+    if config.store is None:
+        raise ConfigError(
+            "`train` must be told where the model goes: --store redis://HOST:6379/0 or a file's "
+            "path, or STREAM_CTR_STORE."
+        )
+    runtime, kafka = runtime or Runtime(), config.kafka
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store(config.store))
+        cluster = runtime.persist(lambda: KafkaCluster(kafka), _FIRST_CONTACT)
+        stack.callback(cluster.close)
+        runtime.persist(lambda: read_head(store, ""), _FIRST_CONTACT)
+        rejects = rejects_file(rejects_path(config, config.store))
+        for topic in filter(
+            None, (kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic)
+        ):
+            runtime.persist(lambda: cluster.extent(topic), _FIRST_CONTACT)  # noqa: B023
+        if kafka.dead_letter_topic:
+            rejects = _dead_letters(stack.enter_context(Publisher(kafka)), kafka.dead_letter_topic)
+        logger.info("Reading Kafka at %s with %s.", kafka.servers, cluster.client)
+        live = LiveTraining(config, store, cluster, rejects, runtime, on_learned)
+        return live.run(until_caught_up=until_caught_up, skip_gap=skip_gap).report()
+
+
+def _dead_letters(publisher: Publisher, topic: str) -> Rejects:
+    def write(lines: list[bytes]) -> None:
+        for line in lines:
+            publisher.send(topic, line)
+        publisher.flush()
+
+    return Rejects(f"the topic {topic!r}", write)
+
+
+class LiveTraining:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        cluster: Cluster,
+        rejects: Rejects,
+        runtime: Runtime,
+        on_learned: OnLearned | None = None,
+    ) -> None:
+        self._config, self._store, self._cluster = config, store, cluster
+        self._rejects, self._runtime, self._on_learned = rejects, runtime, on_learned
+        self._trainer = Trainer(config, store, rejects, runtime, stand_by=True)
+
+    def run(self, *, until_caught_up: bool, skip_gap: bool = False) -> Model:
+        ends = self._runtime.persist(self._topic_ends) if until_caught_up else None
+        while True:
+            try:
+                with self._trainer.session() as session:
+                    self._train(session, ends, skip_gap)
+                    return session.model
+            except LeaseLostError as error:
+                logger.warning("%s", error)
+
+    def _topic_ends(self) -> tuple[dict[int, int], dict[int, int]]:
+        kafka, extent = self._config.kafka, self._cluster.extent
+        return extent(kafka.impressions_topic).ends, extent(kafka.clicks_topic).ends
+
+    def _train(
+        self, session: Session, ends: tuple[dict[int, int], dict[int, int]] | None, skip_gap: bool
+    ) -> None:
+        (model, committer), runtime, config = session, self._runtime, self._config
+        runtime.persist(
+            lambda: find_positions(model, self._cluster, config.kafka, skip_gap=skip_gap)
+        )
+        model.has_changed |= model.version is None
+        pipeline = Pipeline(
+            model,
+            self._cluster,
+            config,
+            self._rejects,
+            runtime,
+            self._read_request,
+            self._on_learned,
+        )
+        intake = pipeline.intake
+        progress = _Progress(model, pipeline, runtime)
+        held_since = None
+
+        def turn() -> bool:
+            # Before the step, so that an outage of Kafka does not hold back what was learned.
+            if committer.is_due(busy=intake.impressions.is_catching_up):
+                committer.commit()
+            committer.check()
+            return not runtime.stopping and pipeline.step()
+
+        with closing(intake):
+            while not runtime.stopping:
+                is_busy = runtime.persist(turn)
+                if ends and intake.has_taken(*ends):
+                    break
+                held_since = (held_since or runtime.now()) if pipeline.hold else None
+                if ends and held_since and runtime.now() - held_since > self._hold_limit(model):
+                    committer.commit()
+                    raise self._still_held(model)
+                progress.update()
+                if not is_busy:
+                    is_fetching = intake.impressions.is_catching_up or intake.clicks.is_catching_up
+                    runtime.sleep(_FETCH_PAUSE if is_fetching else _IDLE_PAUSE)
+            committer.commit()
+
+    def _hold_limit(self, model: Model) -> int:
+        join, limit = model.state.settings.join, self._config.guard.hold_limit
+        return 90 * SECOND + 2 * (join.window + join.grace) if limit is None else limit
+
+    def _still_held(self, model: Model) -> InputError:
+        held = model.state.guard.held
+        return InputError(
+            f"Learning has been held for {describe_duration(self._hold_limit(model))}, so the topics "
+            f"are not caught up. {held and held.reason} Nothing is lost: train again once the clicks "
+            "are there, or after `stream-ctr resume`."
+        )
+
+    def _read_request(self) -> Request | None:
+        try:
+            stored = self._store.read_one(record_of(self._trainer.name), REQUEST)
+        except UnavailableError:
+            return None
+        with damage_reported():
+            return Request.parse(stored) if stored else None
+
+
+class _Progress:
+    """A line in the log now and then, while there is progress to tell of."""
+
+    def __init__(self, model: Model, pipeline: Pipeline, runtime: Runtime) -> None:
+        self._model, self._intake, self._runtime = model, pipeline.intake, runtime
+        self._told_at, self._learned, self._told_waiting = (
+            runtime.now(),
+            model.state.counters.learned,
+            False,
+        )
+        join = model.state.settings.join
+        logger.info(
+            "Training the model %r, which has learned %s impressions. Each new one waits %s for its click.",
+            model.state.model,
+            f"{self._learned:,}",
+            describe_duration(join.window + join.grace),
+        )
+
+    def update(self) -> None:
+        now, learned = self._runtime.now(), self._model.state.counters.learned
+        if now - self._told_at < _PROGRESS_INTERVAL:
+            return
+        ripening = self._intake.ripening
+        if learned > self._learned:
+            rate = (learned - self._learned) * SECOND / (now - self._told_at)
+            loss = self._model.metrics.figures()["log_loss"]
+            lag = self._intake.impressions.lag + len(ripening)
+            logger.info(
+                f"Learned {learned:,} ({rate:,.0f} a second), log loss {loss:.4f}, {lag:,} waiting."
+            )
+        elif len(ripening) and not self._told_waiting and ripening.next_deadline > now:
+            self._told_waiting = True
+            wait = describe_duration(ripening.next_deadline - now)
+            logger.info("The next impression is ripe in %s.", wait)
+        self._told_at, self._learned = now, learned

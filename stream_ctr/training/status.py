@@ -1,0 +1,43 @@
+"""What an operator asks of a stored model, and tells its trainer."""
+
+from typing import Any
+
+from stream_ctr.errors import ConfigError
+from stream_ctr.store.base import Store
+from stream_ctr.store.catalog import choose_model, model_names, not_found, served_model
+from stream_ctr.store.history import REQUEST, load, record_of
+from stream_ctr.store.lease import EXPIRY, read_pulse
+from stream_ctr.store.state import Held, Request, Verdict
+from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.stored import StoredModel
+
+
+def _load(store: Store, given: str | None) -> StoredModel:
+    name = choose_model(store, given)
+    loaded = load(store, name, StoredModel, served_only=True)
+    if loaded is None:
+        raise not_found(store, name)
+    return loaded[1]
+
+
+def status(store: Store, given: str | None) -> dict[str, Any]:
+    model = _load(store, given)
+    pulse = read_pulse(store, model.state.model)
+    alive = pulse and Runtime().now() - pulse.time < EXPIRY and not pulse.has_exited()
+    return {
+        **model.report(),
+        "trainer": str(pulse) if alive else None,
+        "served_model": served_model(store),
+        "models": model_names(store),
+    }
+
+
+def end_hold(store: Store, given: str | None, verdict: Verdict) -> Held:
+    """Leave a request that the trainer carries out, now or when it next runs."""
+    state = _load(store, given).state
+    held = state.guard.held
+    if held is None:
+        raise ConfigError(f"Learning is not held in the model {state.model!r}: nothing to resume.")
+    request = Request(held_since=held.since, verdict=verdict)
+    store.write(record_of(state.model), expect={}, put={REQUEST: request.dump()})
+    return held
