@@ -1,0 +1,36 @@
+"""Streaming click-through-rate prediction. `Scorer` ranks items with a model that is being trained."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stream_ctr.errors import (
+    ConfigError,
+    CorruptModelError,
+    ModelNotFoundError,
+    RequestError,
+    StreamCtrError,
+    UnavailableError,
+)
+
+if TYPE_CHECKING:
+    from stream_ctr.scoring.scorer import Ranked, Scorer
+
+__all__ = [
+    "ConfigError",
+    "CorruptModelError",
+    "ModelNotFoundError",
+    "Ranked",
+    "RequestError",
+    "Scorer",
+    "StreamCtrError",
+    "UnavailableError",
+]
+
+# Imported on first use, so that the command line starts without NumPy and Numba.
+_LAZY = {"Ranked": "scoring.scorer", "Scorer": "scoring.scorer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

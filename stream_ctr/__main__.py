@@ -1,0 +1,3 @@
+from stream_ctr.cli.app import main
+
+main()

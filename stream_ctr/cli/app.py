@@ -1,0 +1,61 @@
+"""The `stream-ctr` command. Each subcommand imports what is slow to load only when it runs."""
+
+import gc
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from stream_ctr.cli.demo import demo
+from stream_ctr.cli.output import printable, start_logging
+from stream_ctr.cli.replay import replay
+from stream_ctr.cli.resume import resume
+from stream_ctr.cli.simulate import simulate
+from stream_ctr.cli.status import status
+from stream_ctr.cli.train import train
+from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, replay, train, status, resume, simulate):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stream-ctr {version('stream-ctr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show it and exit."),
+    ] = False,
+) -> None:
+    """Learn click-through rates from Kafka or from logs, for ranking."""
+    start_logging()
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we use no BLAS, and its idle threads spin
+    gc.set_threshold(100_000)  # importing Numba makes many objects and little garbage
+    try:
+        app()
+    except StoppedError as error:
+        print(error, file=sys.stderr)
+        sys.exit(130)
+    except (StreamCtrError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    finally:
+        gc.freeze()  # spares the interpreter a last collection of all those objects

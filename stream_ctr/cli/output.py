@@ -1,0 +1,86 @@
+"""Results go to standard output; progress, logs and errors to standard error."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        when = f"{datetime.fromtimestamp(record.created):%H:%M:%S}"
+        # Looked up each time, as a progress bar replaces it while it is on show.
+        print(f"{when} {level}{printable(record.getMessage())}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Events can put anything in a name, even terminal escapes."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def start_logging() -> None:
+    logging.basicConfig(handlers=[_ToStandardError()], force=True)
+    logging.getLogger("stream_ctr").setLevel(logging.INFO)
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # we report its failures ourselves, once
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    print(orjson.dumps(document).decode())
+
+
+def print_report(report: Mapping[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    for name, value in _rows(report):
+        print(f"{name:<13}{printable(value)}")
+
+
+def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    from stream_ctr.config import SECOND, describe_duration
+
+    def counts(*names: str) -> str:
+        shown = [name for index, name in enumerate(names) if report[name] or not index]
+        return ", ".join(f"{report[name]:,} {name.partition('_')[0]}" for name in shown)
+
+    def figures(*names: str) -> str:
+        known = [name for name in names if report[name] is not None]
+        return ", ".join(f"{name.replace('_', ' ')} {report[name]:.4f}" for name in known)
+
+    def away(time: str) -> str:
+        seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
+        return describe_duration(abs(seconds) * SECOND)
+
+    impressions = counts("learned", "duplicates", "rejected_impressions", "skipped")
+    clicks = counts("matched", "repeated", "late", "unmatched", "rejected_clicks", "pending")
+    delays = report["click_delay_seconds"].items()
+    rate = report["positives"] / max(report["learned"], 1)
+    rows = [
+        (
+            "Model",
+            f"{report['model']}, version {report['version']}, {away(report['committed_at'])} old",
+        ),
+        ("Trainer", (report["trainer"] or "none running") if "trainer" in report else ""),
+        ("Impressions", f"{report['impressions']:,} read: {impressions}"),
+        ("Clicks", f"{report['clicks']:,} read: {clicks}" if report["clicks"] else ""),
+        ("Click rate", f"{rate:.2%} ({report['positives']:,} positives)"),
+        ("Click delay", ", ".join(f"{p} {describe_duration(s * SECOND)}" for p, s in delays if s)),
+        ("Loss", figures("log_loss", "normalized_entropy")),
+        ("Ranking", figures("auc", "calibration").replace("auc", "AUC")),
+        ("Weights", f"{report['nonzero_weights']:,} nonzero, digest {report['digest']}"),
+        *(("Alert", alert) for alert in report["alerts"]),
+    ]
+    if not 0 < report["positives"] < report["learned"]:
+        rows.append(("Not served", "until it has learned both clicked and unclicked impressions"))
+    if held := report["held"]:
+        rows.append(("HELD", f"for {away(held['since'])}. {held['reason']}"))
+        if held["expires"]:
+            is_past = datetime.fromisoformat(held["expires"]) < datetime.now(UTC)
+            when = "at any moment" if is_past else f"in {away(held['expires'])}"
+            rows.append(("", f"Kafka's retention starts to delete the held impressions {when}."))
+        rows.append(("", "If this is the new normal, run `stream-ctr resume`."))
+    return [(name, value) for name, value in rows if value]

@@ -1,0 +1,18 @@
+from stream_ctr.cli import options
+from stream_ctr.cli.output import print_report
+
+
+def status(
+    store: options.Store = None,
+    model: options.Model = None,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what a model has learned, and whether its training is healthy."""
+    from stream_ctr.config import DEFAULT_STORE, load_config
+    from stream_ctr.store import open_store
+    from stream_ctr.training.status import status
+
+    settings = load_config(config, {"store": store, "model": model})
+    with open_store(settings.store or DEFAULT_STORE) as opened:
+        print_report(status(opened, settings.model), as_json=as_json)

@@ -1,0 +1,67 @@
+from typing import Annotated
+
+import typer
+
+from stream_ctr.cli import options
+from stream_ctr.cli.options import setting
+from stream_ctr.cli.output import print_report
+
+
+def train(
+    kafka: options.Kafka = None,
+    impressions_topic: options.ImpressionsTopic = None,
+    clicks_topic: options.ClicksTopic = None,
+    store: Annotated[str | None, setting("store", "URL|PATH", "A Redis URL or a file.")] = None,
+    model: options.Model = None,
+    config: options.ConfigFile = None,
+    window: options.Window = None,
+    grace: Annotated[
+        str | None,
+        setting("grace", "TIME", "How long events may take to reach Kafka. Default: 30s."),
+    ] = None,
+    until_caught_up: Annotated[
+        bool, typer.Option("--until-caught-up", help="Learn what the topics hold now, then exit.")
+    ] = False,
+    hold_limit: Annotated[
+        str | None,
+        setting(
+            "hold-limit", "TIME", "With --until-caught-up, fail once learning is held this long."
+        ),
+    ] = None,
+    rejects: options.RejectsFile = None,
+    dead_letter_topic: Annotated[
+        str | None, setting("dead-letter-topic", "NAME", "Send bad events here, not to a file.")
+    ] = None,
+    skip_gap: Annotated[
+        bool, typer.Option("--skip-gap", help="Carry on past records that Kafka has deleted.")
+    ] = False,
+    no_guard: options.NoGuard = False,
+    as_json: options.Json = False,
+) -> None:
+    """Learn from Kafka, exactly once, and keep the model in the store up to date."""
+    from stream_ctr.cli.signals import stoppable_runtime
+
+    runtime = stoppable_runtime()
+    from stream_ctr.config import load_config
+    from stream_ctr.training import live
+
+    settings = {
+        "store": store,
+        "model": model,
+        "rejects": rejects,
+        "join.window": window,
+        "join.grace": grace,
+        "kafka.servers": kafka,
+        "kafka.impressions_topic": impressions_topic,
+        "kafka.clicks_topic": clicks_topic,
+        "kafka.dead_letter_topic": dead_letter_topic,
+        "guard.enabled": False if no_guard else None,
+        "guard.hold_limit": hold_limit,
+    }
+    report = live.train(
+        load_config(config, settings),
+        until_caught_up=until_caught_up,
+        skip_gap=skip_gap,
+        runtime=runtime,
+    )
+    print_report(report, as_json=as_json)

@@ -1,0 +1,73 @@
+"""The buffers in which one call at a time is scored."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.compiled.jit import bind
+from stream_ctr.errors import RequestError
+from stream_ctr.features import problems
+from stream_ctr.features.census import field_names
+from stream_ctr.features.hashing import PADDING
+from stream_ctr.features.plan import MUTED, make_plan
+from stream_ctr.features.shapes import REQUEST
+from stream_ctr.features.slots import ROOM
+from stream_ctr.features.workspace import forget_members, make_workspace
+from stream_ctr.scoring.kernel import Weights, score_request
+from stream_ctr.scoring.vocabulary import FieldCheck, Vocabulary
+
+_SMALLEST_BYTES = 1 << 18
+_REMEMBERED_CHECKS = 4096
+
+Parameters = tuple[Weights, float, float, int]  # with two feature values and a position
+
+
+class Desk:
+    def __init__(self, vocabulary: Vocabulary, request_bytes: int) -> None:
+        self.capacity = max(_SMALLEST_BYTES, 1 << request_bytes.bit_length())
+        self._vocabulary = vocabulary
+        self._plan = plan = make_plan(vocabulary.features, REQUEST)
+        self._work = make_workspace(plan, self.capacity, problems.MAX_REQUEST_ITEMS)
+        data = np.empty(2 * self.capacity + 3 * PADDING, np.uint8)
+        self._request = data.data
+        self._buffers: tuple[Any, ...] = (
+            data,
+            np.empty(ROOM, np.uint32),
+            np.empty(ROOM),
+            plan,
+            self._work,
+        )
+        self._checks: dict[int, FieldCheck] = {}
+        self._kernel = bind(score_request)
+
+    def score(
+        self, request: bytes, items: int, parameters: Parameters
+    ) -> tuple[NDArray[np.float64], FieldCheck]:
+        scores, size = np.empty(items), len(request)
+        self._request[:size] = request
+        problem, fields, is_crowded = self._kernel(scores, size, *parameters, *self._buffers)
+        check = self._checks.get(fields)
+        if check is None and not problem:
+            check = self._checks[fields] = self._check_fields(items)
+            if check.unknown:
+                self._kernel(scores, size, *parameters, *self._buffers)
+        if is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
+            forget_members(self._work, self._plan)
+            self._checks.clear()
+        if check is None or problem:
+            raise RequestError(
+                f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
+            )
+        return scores, check
+
+    def _check_fields(self, items: int) -> FieldCheck:
+        """Also mutes unknown fields, whose slots would hold other features' weights."""
+        members, names = self._work.members, field_names(self._work, self._plan, REQUEST)
+        sent: Counter[str] = Counter()
+        for index, name in names.items():
+            sent[name] += int(members["present"][index])
+        check = self._vocabulary.check(sent, items)
+        members["kind"][[index for index, name in names.items() if name in check.unknown]] = MUTED
+        return check

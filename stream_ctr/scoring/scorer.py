@@ -1,0 +1,187 @@
+"""Scores and ranks candidates in the caller's process."""
+
+import logging
+import os
+import time
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.config import SECOND
+from stream_ctr.errors import RequestError
+from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
+from stream_ctr.scoring.mirror import Mirror
+from stream_ctr.scoring.requests import to_json
+from stream_ctr.scoring.served import Served
+from stream_ctr.scoring.vocabulary import FieldCheck
+
+logger = logging.getLogger(__name__)
+
+Fields = Mapping[str, Any]
+
+_MOST_LOGGED_FIELDS = 200
+
+
+@dataclass(slots=True)
+class Ranked:
+    index: int  # in the items given
+    score: float  # the probability of a click
+    item: Any
+    version: str  # of the model that scored it
+
+
+class Scorer:
+    """Predicts clicks with a copy of a model, which a background thread keeps up to date.
+
+    Calls never wait on the network, and each sees one whole version. A scorer may be shared between
+    threads, and carries on in a forked child.
+
+    >>> with Scorer.open("redis://localhost:6379/0") as scorer:
+    ...     best = scorer.rank({"country": "JP"}, [{"id": "sku1"}, {"id": "sku9"}], k=1)
+    """
+
+    def __init__(self, mirror: Mirror, *, strict: bool) -> None:
+        """Use `Scorer.open`."""
+        self._mirror, self._strict = mirror, strict
+        self._counts = {"unknown": 0, "missing": 0}
+        self._logged: set[tuple[str, str]] = set()
+        weakref.finalize(self, mirror.close)
+
+    @classmethod
+    def open(
+        cls,
+        store: str | os.PathLike[str],
+        model: str | None = None,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+        strict: bool = False,
+        wait: float = 0.0,
+    ) -> Self:
+        """Load a model, and compile what scoring needs.
+
+        store: a Redis URL or a file's path.
+        model: its name; by default the store's served model.
+        cache: a file in which to keep a copy, to start from when the store is away.
+        strict: raise `RequestError` when a call's fields differ from the logged ones.
+        wait: how many seconds to wait for the store, and for the model to be fit to serve.
+        """
+        mirror = Mirror(os.fspath(store), model, Path(cache).absolute() if cache else None, wait)
+        mirror.served.score(b'{"items":[{}]}', 1)
+        mirror.start()
+        return cls(mirror, strict=strict)
+
+    def score(self, context: Fields | None, items: Iterable[Fields]) -> NDArray[np.float64]:
+        """Each item's probability of a click, if it were shown in the first position."""
+        return self._score(self._served(), context, _as_list(items))[0]
+
+    def rank(
+        self, context: Fields | None, items: Iterable[Fields], k: int | None = None
+    ) -> list[Ranked]:
+        """The best `k` items, or all of them, best first. Ties stay in the order given."""
+        if k is not None and k < 0:
+            raise RequestError(f"k should be 0 or more, not {k}.")
+        served, candidates = self._served(), _as_list(items)
+        scores, check = self._score(served, context, candidates)
+        if candidates and not check.knows_items:
+            raise _items_unknown(served, check)
+        order, version = (-scores).argsort(kind="stable")[:k], served.version
+        return [
+            Ranked(index, score, candidates[index], version)
+            for index, score in zip(order.tolist(), scores[order].tolist(), strict=True)
+        ]
+
+    @property
+    def version(self) -> str:
+        """The commit being served."""
+        return self._served().version
+
+    @property
+    def age(self) -> float:
+        """Seconds since that commit."""
+        return max(time.time() - self._served().state.committed_at / SECOND, 0.0)
+
+    def stats(self) -> dict[str, Any]:
+        """What is being served, whether the store is being followed, and the field checks' counts."""
+        served = self._served()
+        return {
+            "model": served.state.model,
+            "version": served.version,
+            "age": self.age,
+            "learned": served.state.counters.learned,
+            "store_problem": self._mirror.problem,
+            **{f"calls_with_{kind}_fields": count for kind, count in self._counts.items()},
+            **{
+                f"{kind}_fields": sorted(name for its, name in self._logged.copy() if its == kind)
+                for kind in self._counts
+            },
+        }
+
+    def close(self) -> None:
+        """Stop following the store. Calls still work, with the last version."""
+        self._mirror.close()
+        self._mirror.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _served(self) -> Served:
+        if self._mirror.pid != os.getpid():  # some servers fork without telling Python
+            self._mirror.restart_in_child()
+        return self._mirror.served
+
+    def _score(
+        self, served: Served, context: Fields | None, items: list[Fields]
+    ) -> tuple[NDArray[np.float64], FieldCheck]:
+        if len(items) > MAX_REQUEST_ITEMS:
+            raise RequestError(
+                f"{len(items):,} items are over the limit of {MAX_REQUEST_ITEMS:,} a call."
+            )
+        request = to_json({"context": context, "items": items})
+        if len(request) > MAX_REQUEST_BYTES:
+            raise RequestError(
+                f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
+            )
+        scores, check = served.score(request, len(items))
+        if check.unknown:
+            self._note("unknown", check.unknown, "was never seen in training, so it has no effect")
+        if check.missing:
+            self._note("missing", check.missing, "was always logged, but this call leaves it out")
+        return scores, check
+
+    def _note(self, kind: str, names: frozenset[str], complaint: str) -> None:
+        self._counts[kind] += 1
+        if self._strict:
+            raise RequestError(
+                " ".join(f"The field {name!r} {complaint}." for name in sorted(names))
+            )
+        for name in names:
+            if (kind, name) not in self._logged and len(self._logged) < _MOST_LOGGED_FIELDS:
+                self._logged.add((kind, name))
+                logger.warning("The field %r %s.", name, complaint)
+
+
+def _as_list(items: Iterable[Fields]) -> list[Fields]:
+    if type(items) is list:
+        return items
+    if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
+        raise RequestError("items should be a list with a dict of fields for each candidate.")
+    return list(items)
+
+
+def _items_unknown(served: Served, check: FieldCheck) -> RequestError:
+    def listed(names: Iterable[str]) -> str:
+        return ", ".join(sorted(name for name in names if name.startswith("item."))[:20]) or "none"
+
+    return RequestError(
+        f"The model knows none of these items' fields ({listed(check.unknown)}), so it would score "
+        f"them all alike. Its item fields are: {listed(served.state.fields)}. Pass the fields that "
+        "the impressions log under `item`."
+    )

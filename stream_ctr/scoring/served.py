@@ -1,0 +1,93 @@
+"""One whole version of a model, ready to score with. It never changes while a call holds it."""
+
+import os
+import tempfile
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.errors import CorruptModelError
+from stream_ctr.learner.formulas import N, Rates, Z, feature_values, table_rows, weight
+from stream_ctr.scoring.desk import Desk, Parameters
+from stream_ctr.scoring.kernel import Weights
+from stream_ctr.scoring.vocabulary import FieldCheck, Vocabulary
+from stream_ctr.store.frames import Frame, damage_reported, decode_frame, encode_frame
+from stream_ctr.store.state import State, read_weights
+
+Patch = tuple[NDArray[np.uint32], Weights]
+
+
+class Draft:
+    """A version being put together from frames."""
+
+    def __init__(self, state: State, weights: Weights | None = None) -> None:
+        rows = table_rows(state.settings.features.bits)
+        self.weights = np.zeros(rows, np.float32) if weights is None else weights
+        self.version = ""
+        self._rates = Rates.of(state.settings.learner)
+        self._state: State | memoryview = state
+
+    def apply(self, frame: Frame) -> None:
+        self.patch(frame)
+
+    def patch(self, frame: Frame) -> Patch:
+        slots, rows = read_weights(frame)
+        values = weight(rows[:, Z], np.sqrt(rows[:, N]), self._rates).astype(np.float32)
+        self.weights[slots] = values
+        self.version, self._state = frame.version, frame.sections.get("state", self._state)
+        return slots.copy(), values
+
+    def finish(self, previous: "Served | None") -> "Served":
+        state = self._state if isinstance(self._state, State) else State.parse(self._state)
+        return Served(self.version, state, self.weights, previous)
+
+
+class Served:
+    def __init__(
+        self, version: str, state: State, weights: Weights, previous: "Served | None"
+    ) -> None:
+        self.version, self.state, self.weights = version, state, weights
+        self._parameters: Parameters = (
+            weights,
+            *feature_values(*state.warm_up),
+            state.reference_position,
+        )
+        self.vocabulary = Vocabulary.of(state)
+        self._desks: deque[Desk] = deque()
+        if previous and previous.vocabulary == self.vocabulary:
+            self.vocabulary, self._desks = previous.vocabulary, previous._desks
+
+    def score(self, request: bytes, items: int) -> tuple[NDArray[np.float64], FieldCheck]:
+        # Taking and returning a desk are atomic, so calls need no lock.
+        try:
+            desk = self._desks.pop()
+        except IndexError:
+            desk = None
+        if desk is None or desk.capacity < len(request):
+            desk = Desk(self.vocabulary, len(request))
+        try:
+            return desk.score(request, items, self._parameters)
+        finally:
+            self._desks.append(desk)
+
+    def save(self, path: Path) -> None:
+        """Atomically, as other processes may share the file."""
+        frame = encode_frame(self.version, "", {"state": self.state.dump(), "served": self.weights})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
+            with Path(folder, path.name).open("wb") as file:
+                file.write(frame)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Served":
+        frame = decode_frame(path.read_bytes())
+        with damage_reported():
+            state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
+            if len(weights) != table_rows(state.settings.features.bits):
+                raise CorruptModelError(f"{path} does not hold a whole model.")
+            return cls(frame.version, state, weights.copy(), None)
