@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import time
 import tracemalloc
 import uuid
@@ -20,21 +19,10 @@ from stream_ctr.simulation import Shop, Traffic
 from stream_ctr.simulation.judging import fresh_requests, judge
 from stream_ctr.simulation.pacing import in_simulated_time
 from stream_ctr.simulation.shop import PAGE_SIZE, SEGMENTS
+from tests.events import command, run, run_json
 from tests.kafka_tools import read_all
 
-PROGRAM = Path(sys.executable).with_name("stream-ctr")
 EVENTS = 120_000
-
-
-def run(*arguments, **variables):
-    environment = {**os.environ, **variables}
-    return subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, env=environment)
-
-
-def run_json(*arguments, **variables):
-    result = run(*arguments, "--json", **variables)
-    assert result.returncode == 0, result.stderr
-    return orjson.loads(result.stdout)
 
 
 def parse(events):
@@ -226,9 +214,10 @@ def test_fresh_requests_offer_distinct_items_that_are_in_stock():
     assert set(candidates.flat) == set(shop.stock(np.arange(shop.shelves), 1000))
 
 
-def test_the_command_writes_the_same_logs_each_time_and_they_replay():
+def test_the_command_writes_the_same_logs_each_time_and_they_replay(monkeypatch):
+    monkeypatch.setenv("STREAM_CTR_KAFKA", "not an address")  # --out wins over it
     flags = ("--events", "30000", "--seed", "4")
-    report = run_json("simulate", "--out", "my shop", *flags, STREAM_CTR_KAFKA="not an address")
+    report = run_json("simulate", "--out", "my shop", *flags)
     assert "stream-ctr replay again/" in run("simulate", "--out", "again", *flags).stdout
     for name in ("impressions.jsonl", "clicks.jsonl"):
         assert Path("my shop", name).read_bytes() == Path("again", name).read_bytes()
@@ -279,7 +268,9 @@ def topic_flags(topics):
 def test_the_command_publishes_at_its_rate_and_a_second_run_has_new_ids(services, topics):
     flags = ("simulate", *topic_flags(topics), "--rate", "1000", "--click-delay", "20ms")
     started_ms = time.time() * 1000
-    report = run_json(*flags, "--events", "2000", STREAM_CTR_KAFKA=services.kafka)
+    report = run_json(
+        *flags, "--events", "2000", env={**os.environ, "STREAM_CTR_KAFKA": services.kafka}
+    )
     impressions, clicks = (parse(read_all(services.kafka, topic)) for topic in topics)
     assert len(impressions) == 2000 + report["duplicates"]
     assert len(clicks) == report["clicks"]
@@ -294,8 +285,8 @@ def test_the_command_publishes_at_its_rate_and_a_second_run_has_new_ids(services
 
 
 def test_ctrl_c_delivers_every_event_and_exits_cleanly(services, topics):
-    command = [PROGRAM, "simulate", "--kafka", services.kafka, *topic_flags(topics), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    arguments = command("simulate", "--kafka", services.kafka, *topic_flags(topics), "--json")
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             assert b"Publishing" in process.stderr.readline()
             while len(read_all(services.kafka, topics[0])) < 300:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stream_ctr.simulation.trial import LossSpan, Outcome, Ranking
 
 _EVENTS = 200_000
-_BAR_WIDTH = 30
+_BAR_WIDTH = 24
 _START_SERVICES = 'eval "$(scripts/services up)"'
 
 
@@ -71,7 +71,7 @@ def _run(seed: int, events: int, servers: tuple[str, str] | None) -> "Outcome":
         transient=True,
         disable=not console.is_terminal,
     ) as progress:
-        task = progress.add_task("Starting", total=events + 1)  # never full, so the clock runs on
+        task = progress.add_task("Starting", total=events + 1)  # a full bar stops its clock
         from stream_ctr.simulation.trial import run_trial
         from stream_ctr.simulation.venues import in_temporary_folder, on_servers
 
@@ -99,20 +99,19 @@ def _show(console: "Console", outcome: "Outcome", *, live: bool) -> None:
 
     from stream_ctr.simulation.trial import CANDIDATES, REQUESTS
 
-    sections = {
-        "1. It learns as events arrive, predicting each before it sees the click": _loss_table(
-            outcome.losses
-        ),
-        f"2. It ranks the same {CANDIDATES} items differently for each user": _ranking_table(
-            outcome.rankings
-        ),
-        f"3. True click rate of the top pick, over {REQUESTS:,} fresh requests": _rate_table(
-            outcome.click_rates
-        ),
-    }
-    for title, table in sections.items():
+    def section(title: str, table: "Table") -> None:
         console.print(f"\n[bold]{title}[/]")
         console.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+    section("1. Its log loss falls as it learns, one event at a time", _loss_table(outcome.losses))
+    section(
+        f"2. It ranks the same {CANDIDATES} items differently for each user",
+        _ranking_table(outcome.rankings),
+    )
+    section(
+        f"3. Its top pick gets more clicks (true rates, over {REQUESTS:,} fresh requests)",
+        _rate_table(outcome.click_rates),
+    )
     console.print("\n[bold]Try next[/]")
     for purpose, commands in _next_steps(live=live):
         console.print(f"   # {purpose}", style="dim")
@@ -135,10 +134,10 @@ def _bar(share: float, colour: str) -> str:
 
 
 def _loss_table(spans: "list[LossSpan]") -> "Table":
-    table = _table("impressions", "log loss", "best possible", "gap", "", figures=(0, 1, 2, 3))
-    gaps = [span.log_loss - span.best_possible for span in spans]
+    table = _table("impressions", "expected loss", "best possible", "gap", "", figures=(0, 1, 2, 3))
+    gaps = [span.expected_loss - span.best_possible for span in spans]
     for span, gap in zip(spans, gaps, strict=True):
-        losses = (f"{loss:.4f}" for loss in (span.log_loss, span.best_possible, gap))
+        losses = (f"{loss:.4f}" for loss in (span.expected_loss, span.best_possible, gap))
         table.add_row(f"{span.until:,}", *losses, _bar(gap / max(gaps), "yellow"))
     return table
 
@@ -174,12 +173,12 @@ def _next_steps(*, live: bool) -> list[tuple[str, list[str]]]:
         "stream-ctr replay shop/impressions.jsonl --clicks shop/clicks.jsonl",
     ]
     in_real_time = [
-        "stream-ctr simulate --click-delay 200ms --events 60000 &",
-        "stream-ctr train --window 6s --grace 2s",
+        "stream-ctr simulate --click-delay 200ms --events 10000",
+        "stream-ctr train --window 6s --grace 2s --until-caught-up",
     ]
     return [
         ("Make logs, see what the events look like, and train a model to keep", on_files),
-        ("Train on live traffic, and watch with `stream-ctr status`", in_real_time)
+        ("Publish ten seconds of traffic to Kafka, and train a model to keep", in_real_time)
         if live
         else ("The same demo on a real Kafka and Redis (in a clone)", ["scripts/demo --live"]),
     ]

@@ -25,11 +25,13 @@ class Chance:
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits ^= bits >> np.uint64(31)
-        return ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / (1 << 52)
+        steps: Floats = (bits >> np.uint64(12)).astype(np.float64)
+        return (steps + 0.5) / (1 << 52)
 
     def normal(self, name: str, indices: Integers) -> Floats:
-        radius = np.sqrt(-2 * np.log(self.uniform(f"{name} radius", indices)))
-        return radius * np.cos(2 * np.pi * self.uniform(f"{name} angle", indices))
+        radius: Floats = np.sqrt(-2 * np.log(self.uniform(f"{name} radius", indices)))
+        cosine: Floats = np.cos(2 * np.pi * self.uniform(f"{name} angle", indices))
+        return radius * cosine
 
     def below(self, limit: int, name: str, indices: Integers) -> Integers:
         return (self.uniform(name, indices) * limit).astype(np.int64)

@@ -98,7 +98,8 @@ class Traffic:
         aisle_lengths = (self.shop.shelves - aisles + PAGE_SIZE - 1) // PAGE_SIZE
         draws = self._chance.uniform("depth", pages * PAGE_SIZE + positions)
         depths = ((aisle_lengths + 1) ** draws).astype(np.int64) - 1  # close to Zipf's law
-        return np.minimum(depths, aisle_lengths - 1) * PAGE_SIZE + aisles
+        shelves: Integers = np.minimum(depths, aisle_lengths - 1) * PAGE_SIZE + aisles
+        return shelves
 
     def _schedule_clicks(self, moments: Integers, shown_ms: Integers) -> None:
         spread = np.exp(_DELAY_SPREAD * self._chance.normal("delay", moments))

@@ -23,7 +23,7 @@ REQUESTS = 2000
 CANDIDATES = 20
 _MEDIAN_DELAY_MS = WINDOW_MS / 30  # as 20 s is to the default window of 10 minutes
 _CHUNK_SIZE = 2000
-_LOSS_SPANS = 6
+_LOSS_SPANS = 7
 _SHOWCASED_USERS = np.array([0, 3])
 _SHOWCASED_ITEMS = 3
 _STOPPED = "Stopped. The demo's data is removed."
@@ -32,10 +32,14 @@ OnProgress = Callable[[str, int], None]  # the stage, and the impressions that h
 
 
 class LossSpan(NamedTuple):
-    """Progressive log loss over a span of impressions, and what the true probabilities score."""
+    """Progressive log loss over a span of impressions, and what the true probabilities score.
+
+    Both are expected values under the truth: in a short span, the luck of the clicks that were
+    drawn would hide the learning.
+    """
 
     until: int
-    log_loss: float
+    expected_loss: float
     best_possible: float
 
 
@@ -72,7 +76,7 @@ def run_trial(
         rates = judge(shop, events, users, candidates, scorer.score, items[clicked == 1])
     # A click that misses the window is never seen, even by a perfect model.
     truth *= traffic.share_of_clicks_within(WINDOW_MS)
-    return Outcome(training, _loss_spans(predictions, truth, clicked), rankings, rates)
+    return Outcome(training, _loss_spans(predictions, truth), rankings, rates)
 
 
 def _send(
@@ -132,15 +136,16 @@ def _showcase(scorer: Scorer, shop: Shop, moment: int, items: Integers) -> list[
     return rankings
 
 
-def _loss_spans(predictions: Floats, truth: Floats, clicked: Integers) -> list[LossSpan]:
+def _loss_spans(predictions: Floats, truth: Floats) -> list[LossSpan]:
     """Each span ends at twice the last one's end, as learning slows down."""
 
-    def log_loss(probabilities: Floats, span: slice) -> float:
-        likelihoods = np.where(clicked[span], probabilities[span], 1 - probabilities[span])
-        return float(-np.log(likelihoods).mean())
+    def expected_loss(probabilities: Floats, span: slice) -> float:
+        true, said = truth[span], probabilities[span]
+        return float(-(true * np.log(said) + (1 - true) * np.log1p(-said)).mean())
 
-    ends = [len(clicked) >> halvings for halvings in reversed(range(_LOSS_SPANS))]
+    ends = [len(truth) >> halvings for halvings in reversed(range(_LOSS_SPANS))]
     spans = [slice(start, end) for start, end in pairwise([0, *ends])]
     return [
-        LossSpan(span.stop, log_loss(predictions, span), log_loss(truth, span)) for span in spans
+        LossSpan(span.stop, expected_loss(predictions, span), expected_loss(truth, span))
+        for span in spans
     ]
