@@ -16,9 +16,9 @@ def to_fixed(term: float) -> int:
 
 @inline
 def to_logit(total: int) -> float:
-    return min(max(total / _UNITS, -LARGEST_LOGIT), LARGEST_LOGIT)
+    return total / _UNITS
 
 
 @inline
 def sigmoid(logit: float) -> float:
-    return 1.0 / (1.0 + math.exp(-logit))
+    return 1.0 / (1.0 + math.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))

@@ -34,8 +34,8 @@ class Desk:
         self._request = data.data
         self._buffers: tuple[Any, ...] = (
             data,
-            np.empty(ROOM, np.uint32),
-            np.empty(ROOM),
+            np.empty((2, ROOM), np.uint32),
+            np.empty((2, ROOM)),
             plan,
             self._work,
         )
