@@ -7,8 +7,8 @@ from pathlib import Path
 
 import orjson
 
+from stream_ctr.backfill.replay import replay
 from stream_ctr.config import Config
-from stream_ctr.training.replay import replay
 
 START_MS = 1_767_225_600_000
 

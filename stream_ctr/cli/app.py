@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from stream_ctr.cli.check import check
 from stream_ctr.cli.demo import demo
 from stream_ctr.cli.output import printable, start_logging
 from stream_ctr.cli.replay import replay
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, replay, train, status, resume, simulate):
+for command in (demo, check, replay, train, status, resume, simulate):
     app.command()(command)
 
 

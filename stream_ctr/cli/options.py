@@ -1,9 +1,14 @@
 """Flags that several commands share. A flag beats its variable, which beats the config file."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from stream_ctr.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stream_ctr.config import Config
 
 
 def setting(name: str, metavar: str, text: str) -> Any:
@@ -34,3 +39,49 @@ NoGuard = Annotated[
     bool, typer.Option("--no-guard", help="Learn even from labels that look like a broken feed.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+Logs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="LOG...", help="Files, folders or globs.", show_default=False),
+]
+Clicks = Annotated[
+    list[str] | None, typer.Option(metavar="LOG", help="Click logs. Repeat it, or quote a glob.")
+]
+Label = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The label, in rows that are already joined.")
+]
+Item = Annotated[
+    list[str] | None, typer.Option(metavar="COL,COL", help="The columns that describe the item.")
+]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="COL,COL", help="Columns to leave out.")]
+
+
+def column_settings(
+    label: str | None, item: list[str] | None, ignore: list[str] | None
+) -> dict[str, Any]:
+    def names(given: list[str] | None) -> list[str] | None:
+        return [
+            name.strip() for part in given or () for name in part.split(",") if name.strip()
+        ] or None
+
+    return {"events.label": label, "events.item": names(item), "events.ignore": names(ignore)}
+
+
+def kafka_settings(
+    servers: str | None, impressions: str | None, clicks: str | None
+) -> dict[str, Any]:
+    return {
+        "kafka.servers": servers,
+        "kafka.impressions_topic": impressions,
+        "kafka.clicks_topic": clicks,
+    }
+
+
+def check_labels_given(config: "Config", logs: list[str] | None, clicks: list[str] | None) -> None:
+    events = config.events
+    if events.label and (clicks or not logs):
+        raise ConfigError("--label is for files of rows that are already joined, with no --clicks.")
+    if logs and not (clicks or events.label or events.type):
+        raise ConfigError("Say where the labels are: --clicks LOG, or --label COLUMN.")
+    if clicks and not logs:
+        raise ConfigError("--clicks needs the impression logs too.")

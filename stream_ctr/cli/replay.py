@@ -13,11 +13,11 @@ from stream_ctr.errors import ConfigError, InputError, StoppedError
 
 
 def replay(
-    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="Files, folders or globs.")],
-    clicks: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LOG", help="Click logs. Repeat it, or quote a glob."),
-    ] = None,
+    logs: options.Logs = None,
+    clicks: options.Clicks = None,
+    label: options.Label = None,
+    item: options.Item = None,
+    ignore: options.Ignore = None,
     predictions: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write each example's probability before it is learned."),
@@ -26,31 +26,59 @@ def replay(
     model: options.Model = None,
     config: options.ConfigFile = None,
     window: options.Window = None,
+    kafka: options.Kafka = None,
+    impressions_topic: options.ImpressionsTopic = None,
+    clicks_topic: options.ClicksTopic = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="TIME", help="With no LOG: replay Kafka from here."),
+    ] = None,
+    end: Annotated[
+        str | None,
+        typer.Option("--to", metavar="TIME", help="With no LOG: replay Kafka up to here."),
+    ] = None,
+    leave_out: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TIME/TIME", help="Skip impressions with a ts in this span. Repeatable."
+        ),
+    ] = None,
     rejects: options.RejectsFile = None,
     no_guard: options.NoGuard = False,
     as_json: options.Json = False,
 ) -> None:
-    """Learn from logs of impressions and clicks. Nothing is learned twice."""
-    if not clicks:
-        raise ConfigError("Say where the labels are: --clicks LOG.")
+    """Learn from JSON Lines, CSV, TSV or Parquet logs, or a range of Kafka. Nothing is learned twice."""
     from stream_ctr.cli.signals import stoppable_runtime
 
     runtime = stoppable_runtime()
-    from stream_ctr.config import load_config
-    from stream_ctr.training.replay import replay
+    from stream_ctr.config import load_config, parse_time
 
-    settings = {
+    overrides = {
         "store": store,
         "model": model,
         "rejects": rejects,
         "join.window": window,
         "guard.enabled": False if no_guard else None,
+        **options.column_settings(label, item, ignore),
+        **options.kafka_settings(kafka, impressions_topic, clicks_topic),
     }
+    settings = load_config(config, overrides)
+    if bool(logs) == bool(start or end):
+        raise ConfigError("Give either log files, or a range of Kafka with --from, --to or both.")
+    options.check_labels_given(settings, logs, clicks)
+    kafka_range = (
+        None if logs else (parse_time(start) if start else 0, parse_time(end) if end else None)
+    )
+    spans = [_span(text) for text in leave_out or ()]
+    from stream_ctr.backfill.replay import replay
+
     with ExitStack() as stack:
         report = replay(
-            load_config(config, settings),
-            logs,
-            clicks,
+            settings,
+            logs or (),
+            clicks or (),
+            kafka_range=kafka_range,
+            leave_out=spans,
             on_learned=stack.enter_context(_predictions_file(predictions)) if predictions else None,
             on_progress=stack.enter_context(_progress_bar()) if sys.stderr.isatty() else None,
             runtime=runtime,
@@ -60,6 +88,17 @@ def replay(
         raise StoppedError("Stopped. Run the same command to resume.")
     if report["damaged_files"]:
         raise InputError(" ".join(report["damaged_files"]))
+
+
+def _span(text: str) -> tuple[int, int]:
+    from stream_ctr.config import parse_time
+
+    times = [parse_time(part) for part in text.split("/")]
+    if len(times) != 2 or times[0] >= times[1]:
+        raise ConfigError(
+            "--leave-out takes START/END, such as 2026-01-31T09:00Z/2026-01-31T11:30Z."
+        )
+    return times[0], times[1]
 
 
 @contextmanager
@@ -81,14 +120,14 @@ def _predictions_file(path: Path) -> Iterator[Callable[[Any, Any], None]]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int, int], None]]:
+def _progress_bar() -> Iterator[Callable[[float, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Starting", total=None)
 
-        def update(done: int, total: int, learned: int) -> None:
-            progress.update(task, completed=done, total=total, description=f"{learned:,} learned")
+        def update(share: float, learned: int) -> None:
+            progress.update(task, completed=share, total=1, description=f"{learned:,} learned")
 
         yield update

@@ -23,6 +23,7 @@ OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Where kernels are, and the constants they freeze.
 _KERNEL_SOURCES = (
     "compiled/*.py",
+    "config/inputs.py",
     "examples.py",
     "features/*.py",
     "join/*.py",

@@ -52,12 +52,15 @@ def _instructions(function: Any, result: Any, *parameters: Any) -> Callable[[Any
     return register
 
 
-def _load(context: Any, builder: Any, data: Any, at: Any, kind: Any, size: int) -> Any:
+def _address(context: Any, builder: Any, data: Any, at: Any, kind: Any, size: int) -> Any:
     if numba.config.BOUNDSCHECK:
         for index in (at, builder.add(at, _I64(size - 1))):
             cgutils.do_boundscheck(context, builder, index, data.nitems)
-    address = builder.gep(data.data, [at])
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+    return builder.bitcast(builder.gep(data.data, [at]), kind.as_pointer())
+
+
+def _load(context: Any, builder: Any, data: Any, at: Any, kind: Any, size: int) -> Any:
+    return builder.load(_address(context, builder, data, at, kind, size), align=1)
 
 
 def byte_at(data: Bytes, at: int) -> int:
@@ -96,6 +99,18 @@ def _(context: Any, builder: Any, data: Any, at: Any, low: Any, high: Any) -> An
     above_low = builder.sub(_load(context, builder, data, at, vector, LANE), spread(low))
     inside = builder.icmp_unsigned("<=", above_low, spread(builder.sub(high, low)))
     return builder.zext(builder.bitcast(inside, ir.IntType(LANE)), _I64)
+
+
+def copy_lane(source: Bytes, start: int, target: Bytes, at: int) -> None:
+    target[at : at + LANE] = source[start : start + LANE]
+
+
+@_instructions(copy_lane, types.none, types.Array, types.int64, types.Array, types.int64)
+def _(context: Any, builder: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    vector = ir.VectorType(_I8, LANE)
+    lane = _load(context, builder, source, start, vector, LANE)
+    builder.store(lane, _address(context, builder, target, at, vector, LANE), align=1)
+    return context.get_dummy_value()
 
 
 def lowest_bit(value: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from stream_ctr.config import fold_case
 from stream_ctr.features.plan import Plan, lineage
 from stream_ctr.features.shapes import Shape
 from stream_ctr.features.workspace import ROOT, Workspace, first_named_member
@@ -25,7 +26,7 @@ def field_names(work: Workspace, plan: Plan, shape: Shape) -> dict[int, str]:
         if present:
             source = next((above for above in lineage(path) if above in sources), "")
             below = path[len(source) :] if source else f".{path}"
-            names[index] = f"{sources.get(source)}{below}"
+            names[index] = fold_case(f"{sources.get(source)}{below}")
     return names
 
 

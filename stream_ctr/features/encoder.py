@@ -12,8 +12,9 @@ from stream_ctr.compiled.machine import Bytes, unsigned
 from stream_ctr.config import FeatureSettings
 from stream_ctr.examples import EXAMPLE, Examples, Records
 from stream_ctr.features import problems
-from stream_ctr.features.census import take_census
-from stream_ctr.features.envelope import read_envelope
+from stream_ctr.features.census import field_names, take_census
+from stream_ctr.features.dialect import Dialect, make_dialect
+from stream_ctr.features.envelope import check_type, read_envelope
 from stream_ctr.features.hashing import PADDING
 from stream_ctr.features.members import table_is_crowded
 from stream_ctr.features.plan import Plan, make_plan
@@ -27,6 +28,9 @@ from stream_ctr.features.workspace import Workspace, forget_members, make_worksp
 BATCH_FEATURES = 1 << 21  # a batch ends with the record that passes this many
 _BATCH_ROWS = 1 << 16
 
+# One value of one field in one example, for profiling. `number` is NaN for text.
+SIGHTING = np.dtype([("key", "i8"), ("number", "f4"), ("member", "i4"), ("row", "i4")], align=True)
+
 
 class Encoded(NamedTuple):
     """A run of records, encoded. Rows count their `record` from `first`."""
@@ -35,6 +39,8 @@ class Encoded(NamedTuple):
     problems: NDArray[np.int8]  # one for each record taken
     examples: Examples
     census: Counter[str]
+    sightings: Records  # these two are empty unless asked for
+    member_names: dict[int, str]
 
 
 class Encoder:
@@ -43,6 +49,7 @@ class Encoder:
     def __init__(self, features: FeatureSettings, shape: Shape) -> None:
         self._shape = shape
         self._paths = shape.paths()
+        self._dialect = make_dialect(shape)
         self._plan = make_plan(features, shape)
         page_items = MAX_PAGE_ITEMS if shape.items else 0
         self._work = make_workspace(self._plan, problems.MAX_RECORD_BYTES, page_items)
@@ -51,27 +58,29 @@ class Encoder:
         self._slots = np.empty(room, np.uint32)
         self._values = np.empty(room, np.float64)
 
-    def encode_all(self, raw: RawRecords) -> Iterator[Encoded]:
+    def encode_all(self, raw: RawRecords, *, inspect: bool = False) -> Iterator[Encoded]:
         """One batch, or several if the records make very many features."""
         first = 0
         while first < len(raw.starts) - 1:
-            encoded = self._encode_from(raw, first)
+            encoded = self._encode_from(raw, first, inspect)
             first += len(encoded.problems)
             yield encoded
 
-    def _encode_from(self, raw: RawRecords, first: int) -> Encoded:
+    def _encode_from(self, raw: RawRecords, first: int, inspect: bool) -> Encoded:
         found = np.empty(len(raw.starts) - 1 - first, np.int8)
         out = Examples(self._rows, self._slots, self._values)
-        records, rows, slots, values = _encode(
-            raw.data, raw.starts[first:], found, out, self._plan, self._work
+        seen = np.empty(len(self._slots) if inspect else 0, SIGHTING)
+        records, rows, slots, values, sightings = _encode(
+            raw.data, raw.starts[first:], found, out, seen, self._dialect, self._plan, self._work
         )
+        names = field_names(self._work, self._plan, self._shape) if inspect else {}
         census = take_census(self._work, self._plan, self._shape)
         if table_is_crowded(self._work):
             forget_members(self._work, self._plan)
         examples = Examples(
             out.rows[:rows].copy(), out.slots[:slots].copy(), out.values[:values].copy()
         )
-        return Encoded(first, found[:records], examples, census)
+        return Encoded(first, found[:records], examples, census, seen[:sightings], names)
 
     def explain(self, problem: int, record: bytes) -> str:
         return problems.explain(problem, record, self._paths)
@@ -85,27 +94,40 @@ def _checksum(slots: NDArray[np.uint32], start: int, end: int) -> int:
     return total & 0x7FFF_FFFF
 
 
+@inline
+def _copy_values(row: int, work: Workspace, seen: Records, count: int) -> int:
+    for index in range(work.counts[0]["example_start"], work.counts[0]["example_end"]):
+        atom, sighting = work.atoms[index], seen[count]
+        sighting["key"], sighting["number"] = atom["key"], atom["value"]
+        sighting["member"], sighting["row"] = atom["member"], row
+        count += 1
+    return count
+
+
 @kernel
 def _encode(
     data: Bytes,
     starts: NDArray[np.int64],
     found: NDArray[np.int8],
     out: Examples,
+    seen: Records,
+    dialect: Dialect,
     plan: Plan,
     work: Workspace,
-) -> tuple[int, int, int, int]:
-    """Return how many records were taken, and the rows, slots and values that they made."""
+) -> tuple[int, int, int, int, int]:
+    """Return how many records were taken, and the rows, slots, values and sightings that they made."""
     scratch = int(starts[-1]) + PADDING
-    record = rows = slots = values = 0
+    record = rows = slots = values = sightings = 0
     while record < len(found) and rows < _BATCH_ROWS and slots < BATCH_FEATURES:
         if table_is_crowded(work):
             break
         problem = scan(data, int(starts[record]), int(starts[record + 1]) - 1, scratch, plan, work)
+        problem = check_type(data, scratch, problem, dialect, work)
         items = int(work.counts[0]["items"]) if plan.layout[0]["paged"] else 1
-        before = rows, slots, values
+        before = rows, slots, values, sightings
         for item in range(items if problem == ACCEPTED else 0):
             row: Records = out.rows[rows]
-            problem, position = read_envelope(data, scratch, item, row, plan, work)
+            problem, position = read_envelope(data, scratch, item, row, dialect, plan, work)
             if problem == ACCEPTED and slots - before[1] > MAX_PAGE_FEATURES:
                 problem = problems.TOO_MANY_ITEMS
             if problem != ACCEPTED:
@@ -117,11 +139,13 @@ def _encode(
             row["record"], row["position"] = record, position
             row["plain"], row["linear"], row["crossed"] = made
             row["content"] = _checksum(out.slots, slots, slots + made.plain)
+            if len(seen):
+                sightings = _copy_values(rows, work, seen, sightings)
             rows += 1
             slots += made.plain + made.linear + made.crossed
             values += made.linear
         if problem != ACCEPTED:
-            rows, slots, values = before
+            rows, slots, values, sightings = before
         found[record] = problem
         record += 1
-    return record, rows, slots, values
+    return record, rows, slots, values, sightings

@@ -6,19 +6,21 @@ from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes, byte_at, word_at
 from stream_ctr.examples import NO_ID, NO_POSITION, NO_TIME, UNLABELLED
 from stream_ctr.features import problems
+from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
 from stream_ctr.features.numbers import Number, read_number, skip_digits
-from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, TIME, Plan
+from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, TIME, TYPE, Plan
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scanner import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
-from stream_ctr.features.times import NO_ZONE, from_epoch, from_iso
+from stream_ctr.features.times import NO_ZONE, UNREADABLE, from_epoch, from_format, from_iso
 from stream_ctr.features.workspace import Workspace
 
 ABSENT, TEXT, NUMERAL, BOOLEAN, CONTAINER = range(5)
 LAST_POSITION = 32_767  # later ones count as this one
 
 _TRUE, _YES, _FALSE, _NO = (int.from_bytes(word, "little") for word in b"true yes false no".split())
+_YEAR_2000 = 946_684_800_000_000
 _LOWER_CASE_WORD = 0x2020_2020_2020_2020
 
 
@@ -67,9 +69,40 @@ def _label(data: Bytes, token: Token) -> int:
     return 0 if word == _FALSE or word == _NO else UNLABELLED
 
 
+@routine
+def _time(data: Bytes, token: Token, dialect: Dialect) -> int:
+    """The configured format is tried first, so that logs and topics can share one config."""
+    has_format = len(dialect.time_format) > 0
+    if has_format:
+        ts = from_format(data, token.start, token.end, dialect.time_format, dialect.zone)
+        if ts != UNREADABLE:
+            return ts
+    if token.number.end == token.end:
+        ts = from_epoch(token.number.value)
+        return UNREADABLE if has_format and ts < _YEAR_2000 else ts
+    return from_iso(data, token.start, token.end, dialect.zone)
+
+
+@inline
+def check_type(data: Bytes, scratch: int, problem: int, dialect: Dialect, work: Workspace) -> int:
+    """A scanned record's problem, given its type. Only a wanted event can be badly formed."""
+    if not len(dialect.types):
+        return problem
+    if problem == ACCEPTED or problem == problems.NEEDS_OBJECT or problem == problems.NEEDS_LIST:
+        token = _captured(data, scratch, 0, TYPE, work.captures)
+        if token.sort != ABSENT:
+            found = hash_text(data, token.start, token.end)
+            for wanted in dialect.types:
+                if found == wanted:
+                    return problem
+            return problems.NOT_WANTED
+        problem = problems.MISSING_TYPE
+    return problems.NOT_WANTED if dialect.is_second_reader else problem
+
+
 @inline
 def read_envelope(
-    data: Bytes, scratch: int, item: int, row: Any, plan: Plan, work: Workspace
+    data: Bytes, scratch: int, item: int, row: Any, dialect: Dialect, plan: Plan, work: Workspace
 ) -> tuple[int, int]:
     """Fill in an example's row. Returns its problem and its position."""
     layout = plan.layout[0]
@@ -93,16 +126,12 @@ def read_envelope(
     row["id"] = identity
 
     token = _captured(data, scratch, own, TIME, work.captures)
-    if token.sort != ABSENT:
-        if token.number.end == token.end:
-            ts = from_epoch(token.number.value)
-        else:
-            ts = from_iso(data, token.start, token.end) if token.sort == TEXT else INVALID
-        if ts < 0:
-            return problems.MISSING_ZONE if ts == NO_ZONE else problems.BAD_TIME, NO_POSITION
+    ts = INVALID if token.sort == ABSENT else _time(data, token, dialect)
+    if ts >= 0:
         row["ts"] = ts
     elif not layout["labelled"]:
-        return problems.MISSING_TIME, NO_POSITION
+        unreadable = problems.MISSING_ZONE if ts == NO_ZONE else problems.BAD_TIME
+        return problems.MISSING_TIME if token.sort == ABSENT else unreadable, NO_POSITION
 
     if layout["labelled"]:
         row["label"] = _label(data, _captured(data, scratch, own, LABEL, work.captures))

@@ -2,10 +2,10 @@
 
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes, byte_at, unsigned, word_at
-from stream_ctr.features.hashing import combine, hash_text, low_bytes
+from stream_ctr.features.hashing import PADDING, combine, hash_text, low_bytes
 from stream_ctr.features.plan import ANY_VALUE, KEEP_RULE, NO_CAPTURE, NO_FEATURE, Plan
 from stream_ctr.features.problems import MAX_MEMBERS
-from stream_ctr.features.text import DOT, INVALID
+from stream_ctr.features.text import DOT, INVALID, LOWER_A, LOWER_CASE, LOWER_Z
 from stream_ctr.features.workspace import INDEX_SIZE, INERT, SPARE_KEY_BYTES, Workspace
 
 _SPELLING_WORDS = 3
@@ -69,7 +69,7 @@ def find_member(
         place = (place + 1) & (INDEX_SIZE - 1)
     counts = work.counts[0]
     member = int(counts["members"])
-    if member >= limit or counts["key_bytes"] + end - start > len(work.keys):
+    if member >= limit or counts["key_bytes"] + end - start + PADDING > len(work.keys):
         return INVALID
     work.member_index[place] = member
     work.members[member]["probe"] = probe
@@ -85,9 +85,13 @@ def _add_member(
     member, above = work.members[counts["members"]], work.members[parent]
     counts["members"] += 1
     member["parent"], member["key_start"] = parent, counts["key_bytes"]
+    # Field names ignore letter case, so they are hashed from a lower-case copy.
+    shift = int(counts["key_bytes"]) - start
     for at in range(start, end):
-        work.keys[counts["key_bytes"]] = data[at]
-        counts["key_bytes"] += 1
+        byte = byte_at(data, at)
+        is_letter = LOWER_A <= byte | LOWER_CASE <= LOWER_Z
+        work.keys[shift + at] = byte | LOWER_CASE if is_letter else byte
+    counts["key_bytes"] += end - start
     member["key_end"] = counts["key_bytes"]
     member["last_key"] = member["present"] = member["last_example"] = 0
     member["next"] = member["first_child"] = INERT
@@ -97,9 +101,9 @@ def _add_member(
     for at in range(start, end + 1):
         if at < end and byte_at(data, at) != DOT:
             continue
-        segment = hash_text(data, segment_start, at)
+        path = combine(path, hash_text(data, segment_start, at))
+        field = combine(field, hash_text(work.keys, shift + segment_start, shift + at))
         segment_start = at + 1
-        path, field = combine(path, segment), combine(field, segment)
         if rule != NO_FEATURE:
             for index in range(len(plan.rules)):
                 if plan.rules[index]["hash"] == field:
@@ -113,6 +117,8 @@ def _add_member(
                 if route["rule"] != KEEP_RULE:
                     rule = int(route["rule"])
                     field = int(plan.rules[rule]["hash"])
+    for at in range(start, end):
+        work.keys[shift + at] = data[at]
     member["path"], member["field"], member["rule"] = path, field, rule
     member["kind"], member["group"] = plan.rules[rule]["kind"], plan.rules[rule]["group"]
     member["has_children"] = leads_on or rule != NO_FEATURE

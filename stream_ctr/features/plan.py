@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.config import FeatureSettings, FieldSettings
+from stream_ctr.config.inputs import MAX_ID_PARTS
 from stream_ctr.examples import Records
 from stream_ctr.features.hashing import NO_PATH, hash_path
 from stream_ctr.features.shapes import Shape
@@ -17,8 +18,7 @@ _KINDS = {"auto": AUTO, "category": CATEGORY, "number": NUMBER, "linear": LINEAR
 
 # The parts of an event that are read, but not as features. Each id part has its own.
 NO_CAPTURE = -1
-TIME, POSITION, LABEL, FIRST_ID = range(4)
-MAX_ID_PARTS = 5
+TIME, POSITION, LABEL, TYPE, FIRST_ID = range(5)
 CAPTURES = FIRST_ID + MAX_ID_PARTS
 
 ANY_VALUE, OBJECT, PAGE = range(3)  # what a path must hold
@@ -125,7 +125,7 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
 
 
 def _make_routes(shape: Shape, names: list[str]) -> Records:
-    parts = {TIME: shape.ts, POSITION: shape.position, LABEL: shape.label}
+    parts = {TIME: shape.ts, POSITION: shape.position, LABEL: shape.label, TYPE: shape.type}
     parts.update(enumerate(shape.ids, FIRST_ID))
     captures = {path: capture for capture, path in parts.items() if path}
     rules = {path: names.index(name or "") for path, name in shape.fields}

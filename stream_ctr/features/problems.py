@@ -30,7 +30,9 @@ MAX_REQUEST_ITEMS = 100_000
     MISSING_ZONE,
     BAD_POSITION,
     BAD_LABEL,
-) = range(17)
+    MISSING_TYPE,
+) = range(18)
+NOT_WANTED = -1  # an event of another type, which is nobody's fault
 
 _WORDING = {
     BLANK: "the record is empty",
@@ -46,11 +48,15 @@ _WORDING = {
     ),
     NEEDS_OBJECT: "the context and each item should be an object of named fields",
     NEEDS_LIST: "{items} should be a list of objects",
+    MISSING_TYPE: "{type} is missing or empty",
     MISSING_ID: "{id} is missing or empty",
     BAD_ID: "{id} should be text or an integer",
     MISSING_TIME: "{ts} is missing or empty",
-    BAD_TIME: "{ts} should be epoch seconds, ms, µs or ns, or ISO 8601 text, from 1970 on",
-    MISSING_ZONE: "{ts} has no time zone; end it with Z or an offset such as +09:00",
+    BAD_TIME: (
+        "{ts} should be a time from 1970 to 2199, in epoch seconds, ms, µs or ns, in ISO 8601, "
+        "or as events.time_format says"
+    ),
+    MISSING_ZONE: "{ts} has no time zone; end it with Z or an offset, or set events.time_zone",
     BAD_POSITION: "{position} should be a whole number",
     BAD_LABEL: "{label} should be 0 or 1, -1 or 1, true or false, or yes or no",
 }

@@ -6,6 +6,8 @@ of a list belong to the list's member. Where an object repeats a key the last on
 pass marks the earlier ones, and a second pass leaves them out.
 """
 
+import math
+
 from stream_ctr.compiled.jit import inline
 from stream_ctr.compiled.machine import Bytes, byte_at, unsigned, word_at
 from stream_ctr.examples import MAX_FEATURES
@@ -192,7 +194,7 @@ def _scan_once(
                     set_number(new, number, member, plan)
                 else:
                     new["key"] = text_key(data, text_start, text_end, int(member["field"]))
-                    new["extra"] = 0
+                    new["extra"], new["value"] = 0, math.nan
             at = skip_space(data, at)
 
         # 4. Step out of the containers that end here.

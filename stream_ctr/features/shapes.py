@@ -1,6 +1,15 @@
-"""Where in a JSON record its id, time and features are."""
+"""Where in a record its id, time and features are."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from stream_ctr.config import EventSettings, KafkaSettings, fold_case
+from stream_ctr.config.inputs import ALL_OTHERS, Side
+from stream_ctr.errors import ConfigError
+
+SIDES = ("context", "item")
+
+Columns = Mapping[str, bool]  # a flat record's names, and whether each holds an object
 
 
 @dataclass(frozen=True)
@@ -15,22 +24,122 @@ class Shape:
     objects: tuple[str, ...] = ()  # paths that must hold an object, if anything
     # From a path to the field it becomes, or to None for no feature. "" is the whole record.
     fields: tuple[tuple[str, str | None], ...] = ()
+    type: str | None = None  # only records with one of `types` here are wanted
+    types: tuple[str, ...] = ()
+    is_second_reader: bool = False  # another shape reads the same records, and rejects the broken
+    time_format: str | None = None
+    time_zone: str | None = None
 
     def paths(self) -> dict[str, str]:
         """The parts, quoted for messages."""
-        parts = {"ts": self.ts, "position": self.position, "label": self.label, "items": self.items}
-        quoted = {part: f'"{path}"' for part, path in parts.items()}
+        parts = ("ts", "position", "label", "items", "type")
+        quoted = {part: f'"{getattr(self, part)}"' for part in parts}
         return {"id": " or ".join(f'"{path}"' for path in self.ids), **quoted}
 
 
-IMPRESSION = Shape(
-    ids=("id",),
-    ts="ts",
-    position="position",
-    objects=("context", "item"),
-    fields=(("context", "context"), ("item", "item")),
-)
-CLICK = Shape(ids=("impression_id",), ts="ts")
+def find_column(name: str, columns: Columns | None) -> str:
+    """A table's own spelling of a name."""
+    if not columns or name in columns:
+        return name
+    return next((column for column in columns if column.casefold() == name.casefold()), name)
+
+
+def click_shape(
+    events: EventSettings, columns: Columns | None = None, *, is_second_reader: bool = False
+) -> Shape:
+    return Shape(
+        ids=tuple(find_column(path, columns) for path in events.click_id),
+        ts=find_column(events.click_ts or events.ts, columns),
+        type=events.type and find_column(events.type, columns),
+        types=events.click_type if events.type else (),
+        is_second_reader=is_second_reader,
+        time_format=None if events.time_format == "epoch" else events.time_format,
+        time_zone=events.time_zone,
+    )
+
+
+def impression_shape(events: EventSettings, columns: Columns | None = None) -> Shape:
+    """With `columns`, the record is a table's row, and columns with no other role are context."""
+    ignored = [find_column(path, columns) for path in events.ignore]
+
+    def part(path: str | None) -> str | None:
+        found = path and find_column(path, columns)
+        return None if found in ignored else found
+
+    in_page = f"{events.items}." if events.items else ""
+    ids, ts = (
+        tuple(find_column(path, columns) for path in events.id),
+        find_column(events.ts, columns),
+    )
+    if events.label and any(path in ignored for path in ids):
+        ids = ()
+    position = part(events.position or f"{in_page}position")
+    label, kind = events.label and find_column(events.label, columns), part(events.type)
+    context = events.context if events.context is not None or columns is None else ALL_OTHERS
+    item = events.item if events.item is not None else events.items
+
+    fields: dict[str, str | None] = {}
+    objects = []
+    if ALL_OTHERS in (context, item):
+        fields = dict.fromkeys([*ids, "served"])
+    for side, given in zip(SIDES, (context, item), strict=True):
+        # A table's own `context.…` or `item.…` columns, or columns of objects, keep their side.
+        native = find_column(side, columns)
+        if given is None or given == ALL_OTHERS:
+            if columns is None or columns.get(native, True):
+                fields[native] = side
+                objects.append(native)
+            if given == ALL_OTHERS:
+                fields[""] = side
+            continue
+        for path, name in _side_fields(side, given, in_page, columns):
+            fields[path] = name
+            objects += [path] if name == side and path != events.items else []
+    # One path for the id is unique to its row. Of several, one is often the item's own id.
+    unused = [ts, position, label, kind, *ignored, *(ids if len(ids) == 1 else ())]
+    unused += [f"{path}.{name}" for path in (*objects, events.items) if path for name in ignored]
+    return Shape(
+        ids=ids,
+        ts=part(ts) if events.label else ts,
+        position=position,
+        label=label,
+        items=events.items,
+        objects=tuple(objects),
+        fields=tuple((fields | dict.fromkeys(filter(None, unused))).items()),
+        type=kind,
+        types=events.impression_type if kind else (),
+        time_format=None if events.time_format == "epoch" else events.time_format,
+        time_zone=events.time_zone,
+    )
+
+
+def topic_shapes(events: EventSettings, kafka: KafkaSettings) -> tuple[Shape, Shape]:
+    """Of impressions and of clicks. A label is for files alone, so one config can serve both."""
+    is_shared = kafka.impressions_topic == kafka.clicks_topic
+    if is_shared and not events.type:
+        raise ConfigError(
+            "Impressions and clicks share a topic, so name the field that tells them apart: "
+            'under [events] in the config, type = "event_type", for example.'
+        )
+    unlabelled = events.model_copy(update={"label": None})
+    return impression_shape(unlabelled), click_shape(events, is_second_reader=is_shared)
+
+
+def _side_fields(
+    side: str, given: Side, in_page: str, columns: Columns | None
+) -> Iterator[tuple[str, str]]:
+    if isinstance(given, str) and (columns or {}).get(find_column(given, columns), True):
+        yield find_column(given, columns), side
+        return
+    if not isinstance(given, dict):
+        paths = [given] if isinstance(given, str) else given or ()
+        given = {path.removeprefix(in_page).removeprefix(f"{side}."): path for path in paths}
+    for name, path in given.items():
+        yield find_column(path, columns), fold_case(f"{side}.{name}")
+
+
+IMPRESSION = impression_shape(EventSettings())
+CLICK = click_shape(EventSettings())
 REQUEST = Shape(
     items="items", objects=("context",), fields=(("context", "context"), ("items", "item"))
 )

@@ -79,6 +79,7 @@ def write_slots(
         return Written(-1, 0, 0)
     counts, bits = work.counts[0], int(plan.layout[0]["bits"])
     counts["examples"] += 1
+    counts["example_start"], counts["example_end"] = start, end
     example = int(counts["examples"])
     if len(plan.missed):
         end = _add_missing(start, end, example, plan, work)

@@ -27,15 +27,19 @@ def skip_space(data: Bytes, at: int) -> int:
 
 
 @inline
+def special_bytes(data: Bytes, at: int) -> int:
+    """A bit for each byte from here that does not simply stand for itself in a string."""
+    return (
+        ~bytes_between(data, at, SPACE, LAST_ASCII)
+        | bytes_between(data, at, QUOTE, QUOTE)
+        | bytes_between(data, at, BACKSLASH, BACKSLASH)
+    )
+
+
+@inline
 def _skip_plain(data: Bytes, at: int) -> int:
-    """Pass the ASCII characters that stand for themselves in a string."""
     while True:
-        special = (
-            ~bytes_between(data, at, SPACE, LAST_ASCII)
-            | bytes_between(data, at, QUOTE, QUOTE)
-            | bytes_between(data, at, BACKSLASH, BACKSLASH)
-        )
-        run = lowest_bit(special)
+        run = lowest_bit(special_bytes(data, at))
         if run < LANE:
             return at + run
         at += LANE

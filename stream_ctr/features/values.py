@@ -21,6 +21,7 @@ def set_number(atom: Any, number: Number, member: Any, plan: Plan) -> None:
     field, kind = int(member["field"]), member["kind"]
     exact = feature_key(field, EXACT_SALT, number.identity)
     bucket = feature_key(field, BUCKET_SALT, log_bucket(number.value))
+    atom["value"] = number.value
     if kind == AUTO or kind == MUTED:
         atom["key"] = exact if number.whole else bucket
         atom["extra"] = bucket * (number.whole & (abs(number.value) >= SMALLEST_BUCKETED))

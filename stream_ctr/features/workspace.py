@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.examples import MAX_FEATURES, Records
-from stream_ctr.features.hashing import NO_PATH
+from stream_ctr.features.hashing import NO_PATH, PADDING
 from stream_ctr.features.plan import AUTO, CAPTURES, IGNORE, NO_CAPTURE, POSITION_RULE, Plan
 from stream_ctr.features.problems import MAX_DEPTH, MAX_MEMBERS, MAX_PAGE_FEATURES
 
@@ -41,11 +41,23 @@ INERT, ROOT, FIRST_STAND_IN = range(3)
 POSITION_MEMBER = FIRST_STAND_IN + POSITION_RULE
 
 # One value of one field. `key` is its feature and what crosses use. `extra` is a second feature,
-# or 0; for a linear field it is the only one, and has `value`.
+# or 0; for a linear field it is the only one, and has `value`. Otherwise `value` is the number, or NaN.
 ATOM = np.dtype([("key", "i8"), ("extra", "i8"), ("value", "f4"), ("member", "i4")], align=True)
 CONTAINER = np.dtype([("opened", "i8"), ("member", "i4"), ("closer", "i4")], align=True)
 COUNTS = np.dtype(
-    [(name, "i8") for name in ("members", "key_bytes", "scanned", "examples", "items", "atoms")],
+    [
+        (name, "i8")
+        for name in (
+            "members",
+            "key_bytes",
+            "scanned",
+            "examples",
+            "items",
+            "atoms",
+            "example_start",
+            "example_end",
+        )
+    ],
     align=True,
 )
 
@@ -76,7 +88,7 @@ def make_workspace(plan: Plan, record_bytes: int, page_items: int) -> Workspace:
         np.zeros(1, COUNTS),
         np.empty(first_named_member(plan) + SPARE_MEMBERS + MAX_MEMBERS, MEMBER),
         np.empty(INDEX_SIZE, np.int32),
-        np.empty(SPARE_KEY_BYTES + record_bytes, np.uint8),
+        np.empty(SPARE_KEY_BYTES + record_bytes + PADDING, np.uint8),
         np.empty(record_bytes, np.bool_),
         np.empty(MAX_DEPTH + 1, CONTAINER),
         np.empty(2 * FIRST_ATOM + (MAX_PAGE_FEATURES if page_items else 0), ATOM),

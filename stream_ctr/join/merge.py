@@ -21,6 +21,14 @@ class Arrived(NamedTuple):
     values: list[bytes]
 
 
+def arrived(partition: int, offsets: Records, arrivals: Records, values: list[bytes]) -> Arrived:
+    """The caller fills in the deadlines, if it has a use for them."""
+    places = np.zeros(len(values), PLACE)
+    places["partition"], places["offset"], places["arrival"] = partition, offsets, arrivals
+    places["size"] = np.fromiter(map(len, values), np.int64, len(values))
+    return Arrived(places, values)
+
+
 class _Buffer:
     def __init__(self) -> None:
         self.places = Fifo(PLACE)

@@ -25,7 +25,7 @@ class Venue(NamedTuple):
 
 @contextmanager
 def in_temporary_folder() -> Iterator[Venue]:
-    from stream_ctr.training.replay import replay
+    from stream_ctr.backfill.replay import replay
 
     with TemporaryDirectory(prefix="stream-ctr-demo-") as name:
         folder = Path(name)

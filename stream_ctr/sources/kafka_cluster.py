@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
-from kafka.admin import ConfigResource
+from kafka.admin import ConfigResource, OffsetTimestamp
 from kafka.net.compat import KafkaNetClient
 
 from stream_ctr.config import KafkaSettings, suggest
@@ -106,6 +106,17 @@ class KafkaCluster:
     def starts(self, topic: str) -> dict[int, int]:
         return self._ask(lambda: self._offsets(topic, OffsetSpec.EARLIEST))[1]
 
+    def offsets_at(self, topic: str, time: int) -> dict[int, tuple[int, int | None]]:
+        ends = self.extent(topic).ends
+        wanted = {TopicPartition(topic, p): OffsetTimestamp(max(time, 0) // 1000) for p in ends}
+        found = self._ask(lambda: self._admin.list_partition_offsets(wanted))
+        return {
+            key.partition: (at.offset, at.timestamp * 1000)
+            if at.offset >= 0
+            else (ends[key.partition], None)
+            for key, at in found.items()
+        }
+
     def retention(self, topic: str) -> int | None:
         resource = ConfigResource("TOPIC", topic, ["retention.ms"])
         try:
@@ -114,7 +125,7 @@ class KafkaCluster:
             milliseconds = int(found["topic"][topic]["retention.ms"]["value"])
         except (errors.KafkaError, KeyError):
             return None
-        return milliseconds * 1000 if milliseconds >= 0 else None
+        return milliseconds * 1000 if 0 <= milliseconds < 10**14 else None
 
     def create_topics(self, names: Iterable[str], partitions: int) -> list[str]:
         """Create the topics that are absent, and return their names once they are usable."""

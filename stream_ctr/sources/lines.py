@@ -6,15 +6,14 @@ taken up where it ended.
 """
 
 import codecs
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from crc32c import crc32c
-from xopen import xopen
 
 from stream_ctr.errors import InputError
 from stream_ctr.features.problems import MAX_RECORD_BYTES
@@ -29,6 +28,7 @@ class Mark(NamedTuple):
     """How much of a file has been taken. Sizes are of the uncompressed bytes."""
 
     opening: int  # a checksum of its first line, to find the marks worth comparing
+    start: int = 0  # a checksum of its first few thousand bytes, or 0 if it is shorter
     size: int = 0
     lines: int = 0
     checksum: int = 0
@@ -36,7 +36,7 @@ class Mark(NamedTuple):
 
     def after(self, data: Any, lines: int) -> "Mark":
         checksum = crc32c(data, self.checksum)
-        return Mark(self.opening, self.size + len(data), self.lines + lines, checksum)
+        return Mark(self.opening, self.start, self.size + len(data), self.lines + lines, checksum)
 
 
 class Chunk(NamedTuple):
@@ -51,36 +51,44 @@ class DamagedFileError(InputError):
     """All that came before the damage has been read."""
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    try:
-        with path.open("rb") as stored, xopen(stored, "rb", threads=0) as stream:
-            yield stored, stream
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+class Lines(Protocol):
+    """A file, as JSON lines."""
+
+    path: Path
+
+    def open(self) -> AbstractContextManager[tuple[Any, Callable[[], int]]]:
+        """A buffered binary stream, and a function that tells how far into the file it is."""
 
 
-def find_mark(path: Path, role: str, marks: Iterable[Mark]) -> Mark:
-    """The longest of the marks that this file starts with, or else an empty one."""
-    with _opened(path) as (_, stream):
-        try:
-            first_line = stream.readline(_OPENING_BYTES)
-        except Exception:  # `read_chunks` reports the damage
-            first_line = b""
-        if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise InputError(f"{path} is in UTF-16. Save it as UTF-8.")
-    best = reached = Mark(zlib.crc32(role.encode() + first_line.rstrip()))
-    candidates = sorted(mark for mark in marks if mark.opening == best.opening)
-    with _opened(path) as (_, stream):
+class Known(NamedTuple):
+    mark: Mark  # the longest that the file starts with, or else an empty one
+    is_whole: bool  # nothing follows the mark
+    is_edited: bool  # it starts like a file taken before, but then differs
+
+
+def find_mark(lines: Lines, role: str, marks: Iterable[Mark]) -> Known:
+    with lines.open() as (stream, _):
+        buffer = memoryview(bytearray(_OPENING_BYTES))
+        start = bytes(buffer[: _fill(stream, buffer)[0]])  # `read_chunks` reports any damage
+    opening = crc32c(role.encode() + start.partition(b"\n")[0].rstrip())
+    best = reached = Mark(opening, crc32c(start) if len(start) == _OPENING_BYTES else 0)
+    candidates = sorted((mark for mark in marks if mark.opening == opening), key=attrgetter("size"))
+    if not candidates:
+        return Known(best, False, False)
+    with lines.open() as (stream, _):
         for mark in candidates:
             reached = _skip(stream, reached, mark.size)
             if (reached.size, reached.checksum) == (mark.size, mark.checksum):
                 best = mark
-    return best
+        is_whole = reached.size == best.size and _fill(stream, buffer) == (0, None)
+    alike = [mark for mark in candidates if mark.start and mark.start == reached.start]
+    # The mark before a last line without a newline stands in for the one after it.
+    is_edited = any(mark.lines > best.lines for mark in alike)
+    return Known(best._replace(start=reached.start), is_whole, is_edited)
 
 
 def _skip(stream: Any, mark: Mark, size: int) -> Mark:
-    buffer = memoryview(bytearray(CHUNK_BYTES))
+    buffer = memoryview(bytearray(min(size, CHUNK_BYTES)))
     while mark.size < size:
         count, _ = _fill(stream, buffer[: size - mark.size])
         if not count:
@@ -100,10 +108,9 @@ def _fill(stream: Any, buffer: memoryview) -> tuple[int, Exception | None]:
     return size, None
 
 
-def read_chunks(path: Path, mark: Mark) -> Iterator[Chunk]:
-    with _opened(path) as (stored, stream):
-        if mark.size:
-            stream.seek(mark.size)
+def read_chunks(lines: Lines, mark: Mark) -> Iterator[Chunk]:
+    with lines.open() as (stream, progress):
+        _skip(stream, Mark(0), mark.size)
         tail = b""  # the start of a line, kept just long enough to be seen to be too long
         reached, at_start, damage = mark, mark.size == 0, None
         while damage is None:
@@ -125,13 +132,13 @@ def read_chunks(path: Path, mark: Mark) -> Iterator[Chunk]:
             if whole:
                 raw = split_lines(data, end)
                 after = after._replace(lines=mark.lines + len(raw.starts) - 1)
-                yield Chunk(raw, mark, after, False, stored.tell())
+                yield Chunk(raw, mark, after, False, progress())
                 mark = after
         if tail:
-            yield Chunk(pack([tail]), mark, reached._replace(lines=mark.lines), True, stored.tell())
+            yield Chunk(pack([tail]), mark, reached._replace(lines=mark.lines), True, progress())
         if damage:
             raise DamagedFileError(
-                f"{path} is cut short or damaged after line {mark.lines:,} ({damage}). "
+                f"{lines.path} is cut short or damaged after line {mark.lines:,} ({damage}). "
                 "Replay a whole copy to add the rest."
             )
 

@@ -58,6 +58,9 @@ class Cluster(Protocol):
     def starts(self, topic: str) -> dict[int, int]:
         """The oldest offset that each partition still holds."""
 
+    def offsets_at(self, topic: str, time: int) -> dict[int, tuple[int, int | None]]:
+        """Each partition's first record from this time on, and its stamp; or its end, and None."""
+
     def retention(self, topic: str) -> int | None:
         """How long the topic keeps records. None if for ever, or if we may not know."""
 

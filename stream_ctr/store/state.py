@@ -7,7 +7,7 @@ import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from stream_ctr.config import ModelSettings
+from stream_ctr.config import EventSettings, ModelSettings
 from stream_ctr.examples import NO_POSITION
 from stream_ctr.learner.formulas import WIDTH, N
 from stream_ctr.store.frames import Frame, Sections
@@ -57,6 +57,14 @@ class TopicPosition(Document):
     topic_id: str
     offsets: dict[int, int] = Field(default_factory=dict)  # the next to take, by partition
     arrivals: dict[int, int] = Field(default_factory=dict)  # of the last taken
+    covered_to: int = 0  # the backfill's, when this topic took over from it
+
+
+class Backfill(Document):
+    """Where the replayed logs ended, for Kafka to take over."""
+
+    ends_at: int = 0
+    covered_to: int = 0  # impressions up to this `ts` are learned, but their ids are not remembered
 
 
 class Held(Document):
@@ -95,6 +103,9 @@ class State(Document):
     has_unlisted_fields: bool = False
     positions: dict[int, int] = Field(default_factory=dict)  # examples learned at each
     topics: dict[str, TopicPosition] = Field(default_factory=dict)
+    topic_events: EventSettings = Field(default_factory=EventSettings)  # their shape
+    replayed_offsets: dict[str, list[tuple[int, int]]] = Field(default_factory=dict)
+    backfill: Backfill = Field(default_factory=Backfill)
     guard: GuardState = Field(default_factory=GuardState)
     alerts: dict[str, str] = Field(default_factory=dict)
 

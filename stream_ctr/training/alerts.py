@@ -21,7 +21,7 @@ _LIMITS = {
     "reused_ids": ("impressions", 100, 0.05),
     "late": ("clicks", 20, 0.1),
 }
-_REUSED_IDS = (
+REUSED_IDS = (
     "had the id of an earlier impression but other features. An id must name one item shown once. "
     "If it names a page or a request, give each item its own, or make the key of several fields: "
     'under [events], id = ["id", "item.id"] and click_id = ["impression_id", "item_id"].'
@@ -61,7 +61,7 @@ class Alerts:
         if name == "duplicates":
             return "were duplicates, and were dropped. Check for a producer that sends twice."
         if name == "reused_ids":
-            return _REUSED_IDS
+            return REUSED_IDS
         if name == "late":
             return self._explain_late()
         return f"were rejected. See {self._rejects.destination} for each one's reason."
@@ -99,7 +99,7 @@ def refuse_shared_ids(counters: Counters) -> None:
     """Most of a model's life dropped as duplicates is a producer's mistake, not a bad spell."""
     if counters.reused_ids >= 100 and counters.reused_ids > counters.impressions / 2:
         share = counters.reused_ids / counters.impressions
-        raise InputError(f"{share:.0%} of impressions {_REUSED_IDS}")
+        raise InputError(f"{share:.0%} of impressions {REUSED_IDS}")
 
 
 def why_no_clicks(clicks: int, rejected: int, rejects: Rejects) -> str:

@@ -1,4 +1,4 @@
-"""Reads and encodes log files ahead of the learner, on other threads."""
+"""Reads and encodes logs ahead of the learner, on other threads."""
 
 import os
 import threading
@@ -7,49 +7,48 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import FeatureSettings
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.shapes import Shape
-from stream_ctr.sources.lines import Chunk
 
 _MOST_THREADS = 4  # more would only wait for the one learner
 
 
-class EncodedChunk(NamedTuple):
-    chunk: Chunk
+class EncodedPiece(NamedTuple):
+    piece: Piece
     batches: list[Encoded]
 
 
 class LogReader:
-    def __init__(self, features: FeatureSettings, shape: Shape) -> None:
-        self._features, self._shape = features, shape
+    def __init__(self, features: FeatureSettings) -> None:
+        self._features = features
         self._local = threading.local()
         self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
         self._pool = ThreadPoolExecutor(self._threads)
 
-    @property
-    def encoder(self) -> Encoder:
+    def encoder(self, shape: Shape) -> Encoder:
         """This thread's own."""
-        if not hasattr(self._local, "encoder"):
-            self._local.encoder = Encoder(self._features, self._shape)
+        if getattr(self._local, "shape", None) != shape:
+            self._local.shape, self._local.encoder = shape, Encoder(self._features, shape)
         encoder: Encoder = self._local.encoder
         return encoder
 
-    def read(self, chunks: Iterator[Chunk]) -> Iterator[EncodedChunk]:
-        """In order. An error in reading is raised after all the chunks before it."""
+    def read(self, pieces: Iterator[Piece], shape: Shape) -> Iterator[EncodedPiece]:
+        """In order. An error in reading is raised after all the pieces before it."""
 
-        # The thread that reads a chunk encodes it, while its bytes are still in the cache.
-        def work(my_turn: threading.Event, next_turn: threading.Event) -> EncodedChunk | None:
+        # The thread that reads a piece encodes it, while its bytes are still in the cache.
+        def work(my_turn: threading.Event, next_turn: threading.Event) -> EncodedPiece | None:
             my_turn.wait()
             try:
-                chunk = next(chunks, None)
+                piece = next(pieces, None)
             finally:
                 next_turn.set()
-            return chunk and EncodedChunk(chunk, list(self.encoder.encode_all(chunk.raw)))
+            return piece and EncodedPiece(piece, list(self.encoder(shape).encode_all(piece.raw)))
 
         turn = threading.Event()
         turn.set()
-        ahead: deque[Future[EncodedChunk | None]] = deque()
+        ahead: deque[Future[EncodedPiece | None]] = deque()
         while True:
             while len(ahead) < 2 * self._threads:
                 ahead.append(self._pool.submit(work, turn, turn := threading.Event()))

@@ -1,10 +1,8 @@
 """Catches logs whose labels cannot be right, before they reach a model that is served."""
 
-from datetime import UTC, datetime
-
 import numpy as np
 
-from stream_ctr.config import SECOND
+from stream_ctr.config import describe_time
 from stream_ctr.examples import UNLABELLED, Records
 from stream_ctr.store.state import Counters
 
@@ -84,7 +82,3 @@ class LabelCheck:
     def _expected(self, examples: int) -> float:
         """Clicks, at the rate outside the longest stretch without one."""
         return examples * self.positives / max(self.examples - self._longest[0], 1)
-
-
-def describe_time(time: int) -> str:
-    return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,60 +1,34 @@
-"""Settings, and their validation. Durations are held in microseconds."""
+"""The settings of the model, the join and the connections."""
 
-import difflib
 import re
-import tomllib
-from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainSerializer,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from stream_ctr.errors import ConfigError
-
-SECOND = 1_000_000
-MINUTE = 60 * SECOND
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
-_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1000}
+from stream_ctr.config.durations import MINUTE, SECOND, format_duration, parse_duration
+from stream_ctr.config.inputs import EventSettings, TableSettings
+from stream_ctr.config.section import Section
 
 DEFAULT_STORE = "stream-ctr.db"
 DEFAULT_MODEL = "default"
 
 
-def parse_duration(text: object) -> int:
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*", str(text))
-    if match is None:
-        raise ValueError('should be a duration with its unit, such as "500ms", "30s" or "10m"')
-    duration = round(float(match[1]) * _UNITS[match[2]] / 1000) * 1000
-    if duration > 365 * DAY:
-        raise ValueError("should be at most 365d")
-    return duration
-
-
-def format_duration(duration: int) -> str:
-    """The exact duration, in the largest unit that divides it."""
-    unit = next((unit for unit, size in _UNITS.items() if duration % size == 0), "ms")
-    return f"{duration // _UNITS[unit]}{unit}" if duration else "0s"
-
-
-def describe_duration(duration: float) -> str:
-    """The duration to about two digits, for people to read."""
-    unit = next((unit for unit, size in _UNITS.items() if abs(duration) >= size), "ms")
-    return f"{round(duration / _UNITS[unit], 1):g}{unit}"
+def fold_case(name: str) -> str:
+    """Field names ignore the case of ASCII letters."""
+    return name.encode().lower().decode()
 
 
 def _check_field_name(name: str) -> str:
+    name = fold_case(name)
     if name.partition(".")[0] not in ("context", "item"):
         raise ValueError(f'should name its side: write "context.{name}" or "item.{name}"')
     return name
@@ -70,24 +44,6 @@ Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(forma
 FieldName = Annotated[str, AfterValidator(_check_field_name)]
 ModelName = Annotated[str, AfterValidator(_check_model_name)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown(cls, given: Any) -> Any:
-        for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                raise ValueError(f"has no setting {name!r}. {suggest(name, [*cls.model_fields])}")
-        return given
-
-
-def suggest(name: str, known: list[str]) -> str:
-    if close := difflib.get_close_matches(name, known, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"There are: {', '.join(known[:30]) or 'none'}{', ...' if len(known) > 30 else '.'}"
 
 
 class FieldSettings(Section):
@@ -164,35 +120,6 @@ class Config(ModelSettings):
     model: ModelName | None = None
     rejects: Path | None = None
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    events: EventSettings = Field(default_factory=EventSettings)
+    table: TableSettings = Field(default_factory=TableSettings)
     guard: GuardSettings = Field(default_factory=GuardSettings)
-
-
-def load_config(path: Path | None, overrides: Mapping[str, object]) -> Config:
-    """Read a TOML file, and lay over it those dotted `overrides` that are not None."""
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-    except OSError as error:
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not TOML in UTF-8: {error}.") from None
-    _validate(document, f"In {path}")
-    for name, value in overrides.items():
-        if value is not None:
-            section, _, key = name.rpartition(".")
-            (document.setdefault(section, {}) if section else document)[key] = value
-    return _validate(document, "In the flags or STREAM_CTR_* variables")
-
-
-def _validate(document: dict[str, Any], origin: str) -> Config:
-    try:
-        return Config.model_validate(document)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            name = ".".join(str(part) for part in problem["loc"] if part != "[key]")
-            # Only plain values are repeated back: a table or a store's URL may hold a password.
-            shown = name != "store" and isinstance(problem["input"], str | int | float)
-            value = f" (given {problem['input']!r})" if shown else ""
-            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            problems.append(f"{name or 'the top level'}{value} {message}")
-        raise ConfigError(f"{origin}: {'; '.join(problems)}") from None

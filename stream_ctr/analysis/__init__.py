@@ -1,0 +1,1 @@
+"""Looks at events and models without training."""

@@ -1,0 +1,1 @@
+"""Training from logs that are complete: files, or a time range of the topics."""

@@ -1,0 +1,239 @@
+"""One replay: all the clicks first, then the impressions in the order of their logs."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.backfill.coverage import Coverage
+from stream_ctr.backfill.label_checks import LabelCheck
+from stream_ctr.backfill.log_reader import EncodedPiece, LogReader
+from stream_ctr.backfill.logs import Log, Piece, Taken
+from stream_ctr.backfill.preflight import refuse_dates_as_digits
+from stream_ctr.backfill.profile import ENOUGH_ROWS, find_suspects, profile_fields
+from stream_ctr.config import SECOND, Config
+from stream_ctr.errors import InputError, StoppedError
+from stream_ctr.examples import NO_ID, UNLABELLED, Records
+from stream_ctr.features.encoder import Encoded
+from stream_ctr.features.problems import BLANK
+from stream_ctr.join.id_log import IdLog
+from stream_ctr.join.joiner import Joiner
+from stream_ctr.sources.lines import DamagedFileError
+from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
+from stream_ctr.training.model import OnLearned
+from stream_ctr.training.rejects import Reject, Rejects
+from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.session import Session
+
+logger = logging.getLogger(__name__)
+
+OnProgress = Callable[[float, int], None]  # the share of the logs read, and the examples learned
+Span = tuple[int, int]
+
+COMMIT_INTERVAL = 10 * SECOND
+# A log with this many records and no good one is being misread: at its end, or without waiting.
+_ALL_REJECTED, _HOPELESS = 20, 20_000
+
+
+class Run:
+    def __init__(
+        self,
+        session: Session,
+        config: Config,
+        leave_out: Sequence[Span],
+        rejects: Rejects,
+        runtime: Runtime,
+        on_learned: OnLearned | None,
+        on_progress: OnProgress | None,
+    ) -> None:
+        self.warnings: list[str] = []
+        self.damaged: list[str] = []
+        self._model, self._committer = model, _ = session
+        self._config, self._leave_out = config, leave_out
+        self._rejects, self._runtime = rejects, runtime
+        self._on_learned, self._on_progress = on_learned, on_progress
+        state, seen = model.state, model.ids["seen"]
+        self._counters, self._join = state.counters, state.settings.join
+        self._taken = Taken(model.files, state.replayed_offsets)
+        self._reader = LogReader(state.settings.features)
+        # The logs are complete, so their clicks need not outlive this run.
+        self._joiner = Joiner(self._join, seen, IdLog(), model.delays)
+        self._coverage = Coverage(state.backfill, seen, self._join.remembered_ids)
+        self._labels = LabelCheck(self._counters, joined=not config.events.label)
+        self._size_done = self._size_in_all = self._clicks_rejected = 0
+        self._is_profiled = False
+
+    def learn(self, logs: Sequence[Log], click_logs: Sequence[Log]) -> None:
+        before = self._counters.model_copy()
+        self._size_in_all = sum(log.size for log in (*logs, *click_logs))
+        for log in (*logs[:1], *click_logs[:1]):
+            self._warn(*log.warnings)
+        for log in click_logs:
+            self._read_clicks(log)
+        for log in logs:
+            try:
+                self._learn_log(log)
+            except DamagedFileError as error:
+                self.damaged.append(str(error))
+        if self._runtime.stopping and self._config.guard.enabled and not self._labels.is_settled:
+            raise StoppedError(
+                "Stopped before the labels could be checked. Run it again to resume."
+            )
+        rejected = self._counters.rejected_impressions - before.rejected_impressions
+        if not self._counters.learned and self._counters.impressions == rejected:
+            found = f"the last was {self._rejects.latest}" if rejected else "the logs hold none"
+            raise InputError(
+                " ".join([f"There is no impression to learn: {found}.", *self.damaged])
+            )
+        self._check_labels(finished=True)
+        self._committer.commit()
+        if not self._runtime.stopping:
+            self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _warn(self, *warnings: str | None) -> None:
+        for warning in filter(None, warnings):
+            logger.warning("%s", warning)
+            self.warnings.append(warning)
+
+    def _read_clicks(self, log: Log) -> None:
+        """Labels need every click, but only those that no earlier replay read are counted."""
+        counters = self._counters
+        for _, encoded, is_new, rejected in self._read(log, from_start=True):
+            rows = encoded.examples.rows
+            self._coverage.clicks_end.add(rows["ts"])
+            new, known = rows[is_new[rows["record"]]], rows[~is_new[rows["record"]]]
+            counters.clicks += len(new) + rejected
+            counters.unmatched += len(new)
+            counters.rejected_clicks += rejected
+            self._clicks_rejected += rejected
+            self._joiner.add_clicks(known, _timeless(known), known=True)
+            self._model.count(self._joiner.add_clicks(new, _timeless(new)), "unmatched")
+
+    def _learn_log(self, log: Log) -> None:
+        model, counters = self._model, self._counters
+        for piece, encoded, _, rejected in self._read(log, from_start=False):
+            rows = encoded.examples.rows
+            if log.is_edited:
+                self._refuse_unless_remembered(log, rows)
+            if not self._is_profiled and len(rows) >= ENOUGH_ROWS:
+                self._point_out_suspects(log, piece)
+            counters.impressions += len(rows) + rejected
+            counters.rejected_impressions += rejected
+            self._coverage.add_impressions(rows)
+            model.count(self._joiner.join(rows, _timeless(rows), _timeless(rows)), "unmatched")
+            for start, end in self._leave_out:
+                left_out = (
+                    (start <= rows["ts"]) & (rows["ts"] < end) & (rows["label"] != UNLABELLED)
+                )
+                rows["label"][left_out] = UNLABELLED
+                counters.skipped += int(left_out.sum())
+            model.note_fields(encoded.census, len(rows))
+            model.learn(encoded.examples, self._on_learned)
+            self._labels.add(rows)
+
+    def _refuse_unless_remembered(self, log: Log, rows: Records) -> None:
+        if (rows["id"] == NO_ID).any() or self._model.ids["seen"].span[0]:
+            raise InputError(
+                f"{log.name} starts like a file that this model has learned, but then differs, and "
+                "its ids cannot tell which rows are new. Replay a file of just the new or mended "
+                "rows, or replay everything into a new --model."
+            )
+
+    def _point_out_suspects(self, log: Log, piece: Piece) -> None:
+        self._is_profiled = True
+        sample = next(self._reader.encoder(log.shape).encode_all(piece.raw, inspect=True))
+        rows = sample.examples.rows
+        labels = self._joiner.preview(rows, _timeless(rows), _timeless(rows))
+        if np.count_nonzero(labels != UNLABELLED) >= ENOUGH_ROWS:
+            # Only `check` tells of constants: a log's first rows often share a day or an hour.
+            suspects = find_suspects(profile_fields([sample], labels))
+            self._warn(*(suspect.message for suspect in suspects if suspect.kind != "constant"))
+
+    def _read(
+        self, log: Log, *, from_start: bool
+    ) -> Iterator[tuple[Piece, Encoded, NDArray[np.bool_], int]]:
+        """Each batch, which of its records are new, and how many of those were rejected.
+
+        What is taken moves, and commits happen, only between pieces.
+        """
+        good = bad = 0
+        pieces = log.pieces(self._taken, from_start=from_start)
+        for piece, batches in (
+            () if self._runtime.stopping else self._reader.read(pieces, log.shape)
+        ):
+            rejects = list(self._find_rejects(log, EncodedPiece(piece, batches)))
+            if not good:
+                refuse_dates_as_digits(log.name, batches[0].examples.rows, self._config.events)
+            for encoded, rejected in zip(batches, rejects, strict=True):
+                for reject in rejected:
+                    self._rejects.add(reject)
+                good, bad = good + len(encoded.examples.rows), bad + len(rejected)
+                is_new = piece.is_new[encoded.first :][: len(encoded.problems)]
+                yield piece, encoded, is_new, len(rejected)
+            if piece.is_new.any():
+                piece.finish(batches[0].problems[0] <= 0)
+                self._model.has_changed = True
+            if self._on_progress:
+                done = self._size_done + log.size * min(piece.progress, 1)
+                self._on_progress(done / max(self._size_in_all, 1), self._labels.examples)
+            if good:
+                self._commit_if_due()
+            if self._runtime.stopping or (bad >= _HOPELESS and not good):
+                break
+        self._size_done += log.size
+        if bad >= _ALL_REJECTED and not good:
+            raise InputError(
+                f"Every record of {log.name} is rejected, as at {self._rejects.latest}. "
+                "`stream-ctr check` shows how a log is read."
+            )
+
+    def _find_rejects(self, log: Log, part: EncodedPiece) -> Iterator[list[Reject]]:
+        piece = part.piece
+        for encoded in part.batches:
+            rejects = []
+            for index in (encoded.first + np.flatnonzero(encoded.problems > BLANK)).tolist():
+                if piece.is_new[index]:
+                    record, problem = (
+                        piece.raw.record(index),
+                        encoded.problems[index - encoded.first],
+                    )
+                    reason = log.explain(
+                        record, self._reader.encoder(log.shape).explain(problem, record)
+                    )
+                    rejects.append(Reject(log.name, piece.position(index), reason, record))
+            yield rejects
+
+    def _commit_if_due(self) -> None:
+        if self._committer.is_due(busy=True, interval=COMMIT_INTERVAL):
+            self._check_labels(finished=False)
+            if self._labels.is_settled or (
+                self._labels.examples and not self._config.guard.enabled
+            ):
+                self._committer.commit()
+
+    def _check_labels(self, *, finished: bool) -> None:
+        if not self._config.guard.enabled:
+            return
+        refuse_shared_ids(self._counters)
+        labels, problem = self._labels, self._labels.problem()
+        if finished and labels.has_one_label:
+            problem = (
+                f"All {labels.examples:,} rows have the same label, {min(labels.positives, 1)}."
+            )
+            if not (labels.positives or self._config.events.label):
+                clicks = len(self._joiner.clicks) + self._clicks_rejected
+                why = why_no_clicks(clicks, self._clicks_rejected, self._rejects)
+                problem = f"No click matches any of the {labels.examples:,} impressions. {why}"
+        if problem:
+            raise InputError(
+                f"{problem} They were kept out of the model. To learn them as they are, use --no-guard."
+            )
+
+
+def _timeless(rows: Records) -> NDArray[np.int64]:
+    """Arrivals and deadlines, which play no part when the logs are complete."""
+    return np.zeros(len(rows), np.int64)

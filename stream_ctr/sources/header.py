@@ -1,0 +1,76 @@
+"""Finds a delimited file's header row: the first that names the columns we need."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from stream_ctr.config import TableSettings
+from stream_ctr.errors import InputError
+from stream_ctr.features.shapes import SIDES
+from stream_ctr.sources import tables
+
+_DELIMITERS = ",\t;|"
+_TITLE_LINES = 30
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    lines: int  # that it and any title take up
+    is_padded: bool  # there are spaces around the delimiters
+
+
+def split(lines: Sequence[str], delimiter: str, quote: str) -> list[list[str]]:
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    rows: list[list[str]] = []
+    try:
+        rows.extend(
+            csv.reader(lines, delimiter=delimiter, quotechar=quote or None, quoting=quoting)
+        )
+    except csv.Error:
+        return rows
+    return rows
+
+
+def find_header(
+    path: Path,
+    lines: list[str],
+    table: TableSettings,
+    required: Sequence[str],
+    given: Sequence[str],
+) -> Header:
+    def widest(line: str) -> tuple[list[str], str]:
+        options = [
+            (cells, delimiter)
+            for delimiter in table.delimiter or _DELIMITERS
+            for cells in split([line], delimiter, table.quote) or [[]]
+        ]
+        return max(options, key=lambda option: len(option[0]))
+
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        cells, delimiter = widest(line)
+        names = [cell.strip().strip(table.quote) for cell in cells]
+        if not tables.missing_column({name: name in SIDES for name in names}, required):
+            is_padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+            return _checked(path, Header(names, delimiter, number, is_padded))
+
+    cells, delimiter = widest(next(line for line in lines if line.strip()))
+    if missing := tables.missing_column({name: name in SIDES for name in given or cells}, required):
+        advice = (
+            "If it has no header row, list its columns as table.columns in the config "
+            "(table.click_columns for clicks). If it calls them otherwise, name them under [events]."
+        )
+        raise tables.no_such_column(path, missing, given or cells, advice)
+    if len(cells) != len(given):
+        raise InputError(f"{path} has {len(cells)} columns, but the config lists {len(given)}.")
+    return _checked(path, Header(list(given), delimiter, 0, False))
+
+
+def _checked(path: Path, header: Header) -> Header:
+    seen = set()
+    for name in filter(None, header.names):
+        if name.casefold() in seen:
+            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
+        seen.add(name.casefold())
+    return header
