@@ -11,7 +11,7 @@ import socket
 from stream_ctr.config import MINUTE, SECOND
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
-from stream_ctr.store.history import record_of
+from stream_ctr.store.history import HEAD, record_of
 from stream_ctr.store.state import Document
 
 HOLDER, PULSE = "holder", "pulse"
@@ -67,10 +67,12 @@ class Lease:
         return self._store.write(self._record, expect={HOLDER: holder, PULSE: pulse}, put=put)
 
     def reclaim(self, now: int) -> bool:
-        """Whether we hold the lease, taking it back if the store has forgotten that anyone did."""
-        self._store.write(
-            self._record, expect={HOLDER: None}, put={HOLDER: self.token, PULSE: _pulse(now)}
-        )
+        """Whether we hold the lease, taking it back if the store has lost it with the model.
+
+        A free lease beside a model is not ours to take: our successor may have come and gone.
+        """
+        put = {HOLDER: self.token, PULSE: _pulse(now)}
+        self._store.write(self._record, expect={HOLDER: None, HEAD: None}, put=put)
         return self._store.read_one(self._record, HOLDER) == self.token
 
     def renew(self, now: int) -> None:

@@ -144,7 +144,10 @@ class Committer:
     def _look_again(self) -> None:
         name = self._model.state.model
         if not self._lease.reclaim(self._runtime.now()):
-            raise LeaseLostError(f"Another process has taken over training the model {name!r}.")
+            raise LeaseLostError(
+                f"Another process has taken over training the model {name!r}, or the store has "
+                "gone back to before this one did."
+            )
         self._catalogued = False
         with suppress(CorruptModelError):  # then there is no head, and a snapshot replaces it
             self._journal.refresh()
