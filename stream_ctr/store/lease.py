@@ -51,8 +51,11 @@ class Lease:
         self._store, self._record = store, record_of(model)
         self._watched: tuple[bytes | None, int] | None = None  # a pulse, and when it was first seen
 
-    def try_acquire(self, now: int) -> bool:
-        holder, pulse = self._store.read(self._record, [HOLDER, PULSE])
+    def try_acquire(self, now: int, *, needs_model: bool = False) -> bool:
+        """With `needs_model`, an emptied store is left free for the trainer that can restore it."""
+        holder, pulse, head = self._store.read(self._record, [HOLDER, PULSE, HEAD])
+        if needs_model and head is None:
+            return False
         if holder not in (None, self.token) and pulse:
             with damage_reported():
                 self.rival = Pulse.parse(pulse)
@@ -63,8 +66,9 @@ class Lease:
             silent = now - self._watched[1] >= EXPIRY or now - self.rival.time > _BEYOND_CLOCK_SKEW
             if not (gone or silent):
                 return False
+        expect = {HOLDER: holder, PULSE: pulse, HEAD: head}
         put = {HOLDER: self.token, PULSE: _pulse(now)}
-        return self._store.write(self._record, expect={HOLDER: holder, PULSE: pulse}, put=put)
+        return self._store.write(self._record, expect=expect, put=put)
 
     def reclaim(self, now: int) -> bool:
         """Whether we hold the lease, taking it back if the store has lost it with the model.

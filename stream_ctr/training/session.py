@@ -64,7 +64,7 @@ class Trainer:
         first_rival, announced = None, False
         while not self._runtime.stopping:
             self._check_lineage()
-            if lease.try_acquire(self._runtime.now()):
+            if lease.try_acquire(self._runtime.now(), needs_model=self._lineage is not None):
                 return
             first_rival = first_rival or lease.rival
             if lease.rival != first_rival and not self._stand_by:
