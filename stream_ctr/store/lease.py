@@ -45,8 +45,13 @@ def read_pulse(store: Store, model: str) -> Pulse | None:
 
 
 class Lease:
-    def __init__(self, store: Store, model: str, token: str) -> None:
-        self.token = token.encode()
+    """One that `is_first` in its process does not wait for a holder that seems to have exited.
+
+    Containers can share a host name and not see each other, so a process trusts that only once.
+    """
+
+    def __init__(self, store: Store, model: str, token: str, *, is_first: bool = True) -> None:
+        self.token, self._is_first = token.encode(), is_first
         self.rival: Pulse | None = None  # the holder that the last attempt found
         self._store, self._record = store, record_of(model)
         self._watched: tuple[bytes | None, int] | None = None  # a pulse, and when it was first seen
@@ -59,8 +64,7 @@ class Lease:
         if holder not in (None, self.token) and pulse:
             with damage_reported():
                 self.rival = Pulse.parse(pulse)
-            # Only at first sight: containers can share a host name and not see each other.
-            gone = self._watched is None and self.rival.has_exited()
+            gone = self._is_first and self._watched is None and self.rival.has_exited()
             if self._watched is None or self._watched[0] != pulse:
                 self._watched = pulse, now
             silent = now - self._watched[1] >= EXPIRY or now - self.rival.time > _BEYOND_CLOCK_SKEW

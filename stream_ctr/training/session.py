@@ -41,11 +41,13 @@ class Trainer:
         self._stand_by = stand_by
         self._patience = None if stand_by else 60 * SECOND
         self._lineage: str | None = None
+        self._is_new = True
 
     @contextmanager
     def session(self) -> Iterator[Session]:
         runtime = self._runtime
-        lease = Lease(self._store, self.name, runtime.random_id())
+        lease = Lease(self._store, self.name, runtime.random_id(), is_first=self._is_new)
+        self._is_new = False
 
         def renew() -> None:
             with suppress(StreamCtrError):  # the committer notices and says what is wrong
