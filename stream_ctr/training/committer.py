@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 SHORTEST_LOG = 1 << 20  # bytes that the log may reach beside a smaller snapshot
 _REST_PER_WORK = 9
+_LONGEST_REST = 10 * SECOND  # a commit that was stalled says nothing of what the next will cost
 _CHECK_INTERVAL = SECOND
 _CHECKS_PER_INVENTORY = 10
 
@@ -52,7 +53,7 @@ class Committer:
         """Commits take at most a tenth of the time; snapshots count only if work is waiting."""
         rest = _REST_PER_WORK * (self._commit_time + busy * self._snapshot_time)
         elapsed = abs(self._runtime.now() - self._finished_at)
-        return self._model.has_changed and elapsed >= max(rest, interval)
+        return self._model.has_changed and elapsed >= max(min(rest, _LONGEST_REST), interval)
 
     def commit(self) -> None:
         if self._model.has_changed:
@@ -83,15 +84,17 @@ class Committer:
         model.state.committed_at = started
         changes = model.take_changes()
         # 3. Write it, and keep at it until the store's head is this commit.
-        self._insist(lambda: self._write(parent, version, None if whole else changes))
+        commit_time = self._runtime.now() - started
+        commit_time += self._insist(
+            lambda: self._write(parent, version, None if whole else changes)
+        )
         model.version, model.has_changed = version, False
-        written = self._runtime.now()
         # 4. Fold the log into a snapshot once it outgrows the last one.
-        self._insist(lambda: self._compact(version))
-        self._finished_at = self._runtime.now()
-        self._commit_time, self._snapshot_time = written - started, self._finished_at - written
+        snapshot_time = self._insist(lambda: self._compact(version))
         if changes is None or whole or parent is None:
-            self._commit_time, self._snapshot_time = 0, self._finished_at - started
+            commit_time, snapshot_time = 0, commit_time + snapshot_time
+        self._commit_time, self._snapshot_time = commit_time, snapshot_time
+        self._finished_at = self._runtime.now()
 
     def _write(self, parent: str | None, version: str, changes: Sections | None) -> None:
         head = self._journal.head
@@ -127,19 +130,21 @@ class Committer:
             self._served = catalog.serve_if_first(self._store, self._served or state.model)
             self._catalogued = True
 
-    def _insist(self, write: Callable[[], None]) -> None:
+    def _insist(self, write: Callable[[], None]) -> int:
+        """Returns how long the attempt that succeeded took: waiting out an outage is not work."""
         in_doubt = False
 
-        def attempt() -> None:
+        def attempt() -> int:
             nonlocal in_doubt
             while True:
                 if in_doubt:
                     self._look_again()
-                in_doubt = True
+                in_doubt, started = True, self._runtime.now()
                 with suppress(RefusedError):
-                    return write()
+                    write()
+                    return self._runtime.now() - started
 
-        self._runtime.persist(attempt, self._patience)
+        return self._runtime.persist(attempt, self._patience)
 
     def _look_again(self) -> None:
         name = self._model.state.model
