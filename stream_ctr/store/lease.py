@@ -80,8 +80,11 @@ class Lease:
         A free lease beside a model is not ours to take: our successor may have come and gone.
         """
         put = {HOLDER: self.token, PULSE: _pulse(now)}
-        self._store.write(self._record, expect={HOLDER: None, HEAD: None}, put=put)
-        return self._store.read_one(self._record, HOLDER) == self.token
+        while True:
+            holder, head = self._store.read(self._record, [HOLDER, HEAD])
+            if holder is not None or head is not None:
+                return holder == self.token
+            self._store.write(self._record, expect={HOLDER: None, HEAD: None}, put=put)
 
     def renew(self, now: int) -> None:
         self._store.write(self._record, expect={HOLDER: self.token}, put={PULSE: _pulse(now)})
