@@ -58,6 +58,8 @@ class Committer:
     def commit(self) -> None:
         if self._model.has_changed:
             self._commit(whole=False)
+        elif self._model.version and not self._catalogued:
+            self._insist(self._catalog)  # the process that committed may have died before this
 
     def check(self) -> None:
         """Notice a failover, flush or takeover even while there is nothing to commit."""
