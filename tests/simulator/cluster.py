@@ -1,0 +1,95 @@
+"""Kafka as one process sees it."""
+
+import random
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from stream_ctr.errors import UnavailableError
+from stream_ctr.sources.topics import Extent, Fetched, OutOfRangeError
+from tests.simulator.faults import Faults
+from tests.simulator.scheduler import Process
+from tests.simulator.traffic import Partition, Topic, Traffic
+
+
+class FakeCluster:
+    def __init__(
+        self, traffic: Traffic, process: Process, faults: Faults, chance: random.Random
+    ) -> None:
+        self._traffic, self._process, self._faults, self._chance = traffic, process, faults, chance
+
+    def reader(self, topic: str) -> "FakeReader":
+        return FakeReader(self._traffic[topic], self._process, self._faults, self._chance)
+
+    def extent(self, topic: str) -> Extent:
+        partitions, now = self._ask(topic), self._process.scheduler.now
+        ends = {
+            number: each.first_offset + sum(record.appended_at <= now for record in each.records)
+            for number, each in partitions.items()
+        }
+        self._faults.step(self._process, "after an answer from Kafka")
+        return Extent(f"id of {topic}", ends)
+
+    def starts(self, topic: str) -> dict[int, int]:
+        return {number: each.first_offset for number, each in self._ask(topic).items()}
+
+    def retention(self, topic: str) -> None:
+        return None
+
+    def close(self) -> None:
+        pass
+
+    def _ask(self, topic: str) -> dict[int, Partition]:
+        self._faults.travel(self._process)
+        if self._faults.is_broker_down:
+            raise UnavailableError("Kafka does not answer.")
+        now = self._process.scheduler.now
+        return {n: each for n, each in enumerate(self._traffic[topic]) if each.created_at <= now}
+
+
+class FakeReader:
+    def __init__(
+        self, topic: Topic, process: Process, faults: Faults, chance: random.Random
+    ) -> None:
+        self._topic, self._process, self._faults, self._chance = topic, process, faults, chance
+        self._positions: dict[int, int] = {}
+        self._paused: set[int] = set()
+
+    def seek(self, positions: Mapping[int, int]) -> None:
+        self._positions, self._paused = dict(positions), set()
+
+    def pause(self, partitions: Collection[int]) -> None:
+        self._paused = set(partitions)
+
+    def poll(self, timeout_seconds: float) -> list[Fetched]:
+        self._faults.travel(self._process)
+        self._faults.step(self._process, "before a poll")
+        partitions = [] if self._faults.is_broker_down else self._positions.keys() - self._paused
+        polled = [fetched for number in sorted(partitions) if (fetched := self._fetch(number))]
+        self._chance.shuffle(polled)
+        self._faults.step(self._process, "after a poll")
+        return polled
+
+    def close(self) -> None:
+        pass
+
+    def _fetch(self, number: int) -> Fetched | None:
+        partition, position = self._topic[number], self._positions[number]
+        if not partition.first_offset <= position <= partition.end:
+            raise OutOfRangeError
+        start, now = position - partition.first_offset, self._process.scheduler.now
+        if position == partition.end or partition.records[start].readable_at > now:
+            return None
+        taken = partition.records[start : start + self._chance.choice((0, 1, 3, 10, 1000, 1000))]
+        taken = [record for record in taken if record.readable_at <= now]
+        if not taken:
+            return None
+        self._positions[number] += len(taken)
+        records = [record for record in taken if record.value is not None]
+        return Fetched(
+            number,
+            np.array([record.offset for record in records], np.int64),
+            np.array([record.stamp for record in records], np.int64),
+            [record.value for record in records],
+            self._positions[number],
+        )
