@@ -1,0 +1,1 @@
+"""Slow, plain renderings of the rules, for the compiled code to agree with."""

@@ -1,0 +1,48 @@
+"""Algorithm 1 of McMahan et al. 2013, "Ad Click Prediction: a View from the Trenches"."""
+
+import math
+from collections import defaultdict
+
+BIAS = "bias"
+
+
+class Ftrl:
+    def __init__(self, alpha, beta, l1, l2):
+        self.alpha, self.beta, self.l1, self.l2 = alpha, beta, l1, l2
+        self.z, self.n = defaultdict(float), defaultdict(float)
+
+    def weight(self, i):
+        z = self.z[i]
+        if abs(z) <= self.l1:
+            return 0.0
+        rate = (self.beta + math.sqrt(self.n[i])) / self.alpha + self.l2
+        return -(z - math.copysign(self.l1, z)) / rate
+
+    def step(self, x, y):
+        """Predict for the sparse vector `x`, then learn its label. Returns the prediction."""
+        w = {i: self.weight(i) for i in x}
+        p = 1 / (1 + math.exp(-sum(x[i] * w[i] for i in x)))
+        for i in x:
+            g = (p - y) * x[i]
+            sigma = (math.sqrt(self.n[i] + g * g) - math.sqrt(self.n[i])) / self.alpha
+            self.z[i] += g - sigma * w[i]
+            self.n[i] += g * g
+        return p
+
+
+def vectors(examples):
+    """Each example as a sparse vector, scaled by the mean feature counts of the first thousand."""
+    plain = crossed = 0
+    for seen, example in enumerate(examples, 1):
+        if seen <= 1000:
+            plain += len(example.plain) + len(example.linear)
+            crossed += len(example.crossed)
+            mean_plain, mean_crossed = max(plain / seen, 1), crossed / seen
+            c = 0.5 * math.sqrt(min(1, mean_plain / mean_crossed)) if crossed else 0.5
+            s = 1 / math.sqrt(mean_plain + c * c * mean_crossed)
+        yield {
+            BIAS: 1.0,
+            **dict.fromkeys(example.plain, s),
+            **{slot: s * value for slot, value in example.linear},
+            **dict.fromkeys(example.crossed, c * s),
+        }
