@@ -15,18 +15,18 @@ def field_names(work: Workspace, plan: Plan, shape: Shape) -> dict[int, str]:
     members = work.members[: work.counts["members"][0]]
     first = first_named_member(plan)
     sources = dict(shape.fields)
+    # Names are cut after their source is renamed, so that every shape cuts them alike.
+    longest_path = MAX_NAME_LENGTH + max(map(len, sources), default=0)
     keys = work.keys[: work.counts["key_bytes"][0]].tobytes()
     paths, names = {ROOT: ""}, {}
     columns = members[["parent", "key_start", "key_end", "present"]][first:].tolist()
     for index, (parent, key_start, key_end, present) in enumerate(columns, first):
         key = keys[key_start:key_end].decode()
-        path = paths[index] = (key if parent == ROOT else f"{paths[parent]}.{key}")[
-            :MAX_NAME_LENGTH
-        ]
+        path = paths[index] = (key if parent == ROOT else f"{paths[parent]}.{key}")[:longest_path]
         if present:
             source = next((above for above in lineage(path) if above in sources), "")
             below = path[len(source) :] if source else f".{path}"
-            names[index] = fold_case(f"{sources.get(source)}{below}")
+            names[index] = fold_case(f"{sources.get(source)}{below}"[:MAX_NAME_LENGTH])
     return names
 
 
