@@ -36,7 +36,7 @@ class Learner:
         self.table = table
         self.warm_up = np.array(warm_up, np.int64)
         self._rates = Rates.of(settings)
-        self._changed = np.zeros(len(self.table) // 64 + 1, np.int64)
+        self._changed = np.zeros(len(self.table) // 32 + 1, np.uint32)  # a bit for each slot
         self._scratch: Floats = np.zeros((5, MAX_FEATURES + 2 * _VECTOR))
 
     def learn(self, examples: Examples) -> Floats:
@@ -47,19 +47,19 @@ class Learner:
 
     def take_changed_slots(self) -> NDArray[np.uint32]:
         """The slots updated since the last call, in order."""
-        slots = np.empty(int(np.bitwise_count(self._changed.view(np.uint64)).sum()), np.uint32)
+        slots = np.empty(int(np.bitwise_count(self._changed).sum()), np.uint32)
         _take_bits(self._changed, slots)
         return slots
 
 
 @kernel
-def _take_bits(words: NDArray[np.int64], indexes: NDArray[np.uint32]) -> None:
+def _take_bits(words: NDArray[np.uint32], indexes: NDArray[np.uint32]) -> None:
     found = 0
     for place in range(len(words)):
         word = int(words[place])
         words[place] = 0
         while word:
-            indexes[unsigned(found)] = 64 * place + lowest_bit(word)
+            indexes[unsigned(found)] = 32 * place + lowest_bit(word)
             found += 1
             word &= word - 1
 
@@ -75,7 +75,7 @@ def _learn(
     examples: Examples,
     probabilities: Floats,
     table: Floats,
-    changed: NDArray[np.int64],
+    changed: NDArray[np.uint32],
     warm_up: NDArray[np.int64],
     scratch: Floats,
     rates: Rates,
@@ -131,8 +131,8 @@ def _learn(
             slot = slots[unsigned(first + index)]
             table[slot, Z] += z[index]
             table[slot, N] += n[index]
-            changed[unsigned(slot >> 6)] |= 1 << (int(slot) & 63)
+            changed[unsigned(slot >> 5)] |= 1 << (int(slot) & 31)
         table[bias, Z] += z[count]
         table[bias, N] += n[count]
-        changed[bias >> 6] |= 1 << (bias & 63)
+        changed[bias >> 5] |= 1 << (bias & 31)
     return learned
