@@ -4,7 +4,8 @@ An impression is positive if a click names its id, has a `ts` from `skew` before
 `window` after, and arrived from LOOKBACK before it up to its deadline. That is all a label depends
 on: not on how far ahead clicks were read, nor on which have been counted. Each click is counted
 once, as soon as its impression is known: matched if it made the label, repeated if the impression
-is positive anyway, and otherwise late.
+is positive anyway, and otherwise late. A click too early for an impression is none of its, and
+expires unmatched.
 """
 
 from typing import NamedTuple
@@ -70,7 +71,7 @@ class Joiner:
         """`known` clicks were read in an earlier replay, and are here only to make labels."""
         self.clicks.reserve(len(self.clicks) + len(rows))
         books = self._open_books()
-        _add_clicks(rows, arrivals, known, self.seen.ring, self.clicks.ring, books)
+        _add_clicks(rows, arrivals, known, self.seen.ring, self.clicks.ring, self._limits[0], books)
         return Tally(*books.tally.tolist())
 
     def join(self, rows: Records, arrivals: Times, deadlines: Times) -> Tally:
@@ -121,15 +122,16 @@ def _count(books: _Books, outcome: int, delay: int) -> None:
 
 @kernel
 def _add_clicks(
-    rows: Records, arrivals: Times, known: bool, seen: Ring, clicks: Ring, books: _Books
+    rows: Records, arrivals: Times, known: bool, seen: Ring, clicks: Ring, skew: int, books: _Books
 ) -> None:
     for index in range(len(rows)):
         row = rows[index]
         number = find(seen, row["id"])
-        if number != NONE and not known:
-            shown = entry_at(seen, number)
+        shown = entry_at(seen, number)
+        belongs = number != NONE and row["ts"] - shown["ts"] >= -skew
+        if belongs and not known:
             _count(books, _REPEATED if shown["mark"] else _LATE, row["ts"] - shown["ts"])
-        append(clicks, row["id"], row["ts"], arrivals[index], number != NONE)
+        append(clicks, row["id"], row["ts"], arrivals[index], belongs)
 
 
 @kernel
@@ -169,7 +171,13 @@ def _join(
         if row["id"] == NO_ID:
             continue
         copy = find(seen, row["id"])
-        if copy != NONE or (not for_good and find(memory, row["id"]) != NONE):
+        is_duplicate = copy != NONE
+        if not for_good:
+            # Joining would have forgotten as many ids as have been previewed.
+            previewed = memory.span[END] - memory.span[FIRST]
+            is_duplicate &= copy >= seen.span[END] + previewed - remembered
+            is_duplicate |= find(memory, row["id"]) != NONE
+        if is_duplicate:
             labels[index] = UNLABELLED
             books.tally[_DUPLICATES] += 1
             books.tally[_REUSED_IDS] += entry_at(seen, copy)["detail"] != row["content"]
@@ -190,8 +198,8 @@ def _join(
         while number != NONE:
             click = entry_at(clicks, number)
             delay = click["ts"] - row["ts"]
-            # A click from before its impression is none of its: it will expire unmatched.
-            if click["mark"] == 0 and delay >= -skew:
+            belongs = delay >= -skew and click["detail"] >= arrivals[index] - LOOKBACK
+            if belongs and click["mark"] == 0:
                 outcome = _MATCHED if number == match else _LATE if match == NONE else _REPEATED
                 _count(books, outcome, delay)
                 click["mark"], books.counted[counted] = 1, number
