@@ -15,6 +15,7 @@ from stream_ctr.examples import Records
 
 NONE = -1
 FIRST, END = range(2)
+_LAST_NUMBER = 1 << 62  # only damage gets here, and counting on would overflow
 
 # `detail` is a click's arrival or an impression's checksum. `mark` says that a click has been
 # counted, or that an impression was clicked.
@@ -56,7 +57,8 @@ class IdLog:
     def restore(self, first: int, start: int, entries: Records) -> None:
         """Append entries numbered from `start`, and forget those before `first`."""
         old_first, old_end = self.span
-        if not old_first <= first <= start or (start != old_end and not old_end <= first == start):
+        follows_on = start == old_end or old_end <= first == start
+        if not (follows_on and old_first <= first <= start < _LAST_NUMBER):
             raise ValueError("remembered ids do not follow on")
         self.ring.span[:] = first, start
         self.reserve(len(self) + len(entries))
