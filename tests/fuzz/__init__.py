@@ -1,0 +1,1 @@
+"""Fuzzers, which `scripts/fuzz` runs for long and the tests run briefly."""
