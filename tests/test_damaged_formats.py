@@ -8,6 +8,7 @@ from tests.fuzz import formats
 from tests.fuzz.stored_model import make_stored
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered:RuntimeWarning")
 def test_a_damaged_model_is_refused_or_else_safe_to_use():
     verdicts = Counter(map(formats.check, formats.seeds(4000)))
     assert verdicts.keys() >= {"raw, refused", "resealed, refused", "resealed, loaded"}

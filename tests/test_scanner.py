@@ -45,7 +45,7 @@ def test_generated_events_get_the_features_of_the_reference(setup):
     ("variables", "count"),
     [
         ({}, 6000),
-        ({"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}, 3000),
+        ({"NUMBA_BOUNDSCHECK": "1"}, 3000),
         ({"NUMBA_DISABLE_JIT": "1"}, 250),
     ],
     ids=["compiled", "bounds checked", "not compiled"],
