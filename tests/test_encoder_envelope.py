@@ -54,7 +54,7 @@ def test_iso_times_agree_with_datetime():
     chance, texts = random.Random(0), []
     for _ in range(3000):
         zone = timezone(timedelta(minutes=chance.choice([0, chance.randint(-1439, 1439)])))
-        days = chance.uniform(2, chance.choice([50_000, 2_900_000]))
+        days = chance.uniform(2, 84_000)
         time = (EPOCH + timedelta(days)).astimezone(zone)
         detail = chance.choice(["minutes", "seconds", "milliseconds", "microseconds"])
         text = time.isoformat(chance.choice("T "), detail).replace("+00:00", "Z")
@@ -72,6 +72,9 @@ def test_iso_times_agree_with_datetime():
         *(f"2026-01-01T{time}" for time in ("24:00Z", "00:60Z", "00:00:61Z", "0:00Z", "00:00Z ")),
         *(f"2026-01-01T00:00{zone}" for zone in ("+24:00", "+09:60", "+9", "+09:0", "+", "JST")),
         "1969-12-31T23:59:59Z",
+        "2200-01-01T00:00Z",
+        "2026-01-01T12:30.5Z",
+        20131021192300738,
         "1970-01-01T00:00:00+01:00",
     ],
 )

@@ -49,12 +49,12 @@ def profile_fields(batches: list[Encoded], labels: NDArray[np.int8]) -> list[Fie
 def _profile(name: str, seen: Records, labels: NDArray[np.int8]) -> FieldProfile:
     rows, present = np.count_nonzero(labels >= 0), len(np.unique(seen["row"]))
     is_number = ~np.isnan(seen["number"])
-    numbers = seen["number"][is_number].astype(np.float64)
+    numbers = seen["number"][is_number]
     is_decimal = bool((numbers != np.floor(numbers)).any())
     kind = "decimal" if is_decimal else "whole number"
     kind = "text" if not len(numbers) else kind if len(numbers) == len(seen) else "mixed"
     # A decimal's key is its bucket, so the number itself tells values apart.
-    distinct = len(np.unique(seen["key"] ^ seen["number"].view(np.int32)))
+    distinct = len(np.unique(seen["key"] ^ seen["number"].view(np.int64)))
     is_unique = (
         not is_decimal and present >= max(ENOUGH_ROWS, rows / 2) and distinct >= 0.99 * len(seen)
     )

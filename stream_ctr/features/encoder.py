@@ -22,14 +22,14 @@ from stream_ctr.features.problems import ACCEPTED, MAX_PAGE_FEATURES, MAX_PAGE_I
 from stream_ctr.features.records import RawRecords
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.shapes import Shape
-from stream_ctr.features.slots import ROOM, write_slots
+from stream_ctr.features.slots import ROOM, uncount, write_slots
 from stream_ctr.features.workspace import Workspace, forget_members, make_workspace
 
 BATCH_FEATURES = 1 << 21  # a batch ends with the record that passes this many
 _BATCH_ROWS = 1 << 16
 
 # One value of one field in one example, for profiling. `number` is NaN for text.
-SIGHTING = np.dtype([("key", "i8"), ("number", "f4"), ("member", "i4"), ("row", "i4")], align=True)
+SIGHTING = np.dtype([("key", "i8"), ("number", "f8"), ("member", "i4"), ("row", "i4")], align=True)
 
 
 class Encoded(NamedTuple):
@@ -124,7 +124,7 @@ def _encode(
         problem = scan(data, int(starts[record]), int(starts[record + 1]) - 1, scratch, plan, work)
         problem = check_type(data, scratch, problem, dialect, work)
         items = int(work.counts[0]["items"]) if plan.layout[0]["paged"] else 1
-        before = rows, slots, values, sightings
+        before, counted = (rows, slots, values, sightings), 0
         for item in range(items if problem == ACCEPTED else 0):
             row: Records = out.rows[rows]
             problem, position = read_envelope(data, scratch, item, row, dialect, plan, work)
@@ -133,6 +133,7 @@ def _encode(
             if problem != ACCEPTED:
                 break
             made = write_slots(item, position, out.slots[slots:], out.values[values:], plan, work)
+            counted += 1
             if made.plain < 0:
                 problem = problems.TOO_MANY_FEATURES
                 break
@@ -145,6 +146,7 @@ def _encode(
             slots += made.plain + made.linear + made.crossed
             values += made.linear
         if problem != ACCEPTED:
+            uncount(counted, plan, work)
             rows, slots, values, sightings = before
         found[record] = problem
         record += 1

@@ -44,6 +44,7 @@ RULE = np.dtype(
         ("edges_end", "i4"),
         ("group", "i4"),
         ("missing", "i4"),  # the rule whose `missing` feature a value here prevents
+        ("missing_above", "i4"),  # the next such rule, further up the field's name
         ("kind", "i1"),
     ],
     align=True,
@@ -97,6 +98,7 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
             len(edges) + len(field.edges),
             groups.get(_nearest(name, groups) or "", UNCROSSED),
             missed.get(_nearest(name, missed) or "", NEVER_MISSED),
+            missed.get(_nearest(name.rpartition(".")[0], missed) or "", NEVER_MISSED),
             _KINDS[field.kind] if name else IGNORE,
         )
         edges += field.edges

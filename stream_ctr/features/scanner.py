@@ -46,10 +46,17 @@ def scan(data: Bytes, start: int, end: int, scratch: int, plan: Plan, work: Work
     """
     if end - start > len(work.overridden):
         return problems.TOO_LARGE
-    problem, again = _HAS_REPEATED_KEYS, False
+    problem, again, began = _HAS_REPEATED_KEYS, False, int(work.counts[0]["scanned"])
     while problem == _HAS_REPEATED_KEYS:
         problem = _scan_once(data, start, end, scratch, again, plan, work)
         again = True
+    if problem == ACCEPTED and work.counts[0]["members"] > MAX_MEMBERS:
+        # Names known from earlier records count too, or the limit would depend on those.
+        names = 0
+        for index in range(work.counts[0]["members"]):
+            names += work.members[index]["last_key"] > began
+        if names > MAX_MEMBERS:
+            return problems.TOO_MANY_MEMBERS
     return problem
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import inline
+from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import unsigned
 from stream_ctr.examples import MAX_FEATURES, NO_POSITION
 from stream_ctr.features.hashing import MISSING_SALT, cross_key, feature_key, slot_of
 from stream_ctr.features.numbers import Number
-from stream_ctr.features.plan import LINEAR, MUTED, UNCROSSED, Plan
+from stream_ctr.features.plan import LINEAR, MUTED, NEVER_MISSED, UNCROSSED, Plan
 from stream_ctr.features.values import set_number
 from stream_ctr.features.workspace import FIRST_ATOM, FIRST_STAND_IN, POSITION_MEMBER, Workspace
 
@@ -52,8 +52,10 @@ def _gather(item: int, plan: Plan, work: Workspace) -> tuple[int, int]:
 def _add_missing(start: int, end: int, example: int, plan: Plan, work: Workspace) -> int:
     for index in range(start, end):
         member = work.members[work.atoms[index]["member"]]
-        stand_in = FIRST_STAND_IN + plan.rules[member["rule"]]["missing"]
-        work.members[stand_in]["last_example"] = example
+        rule = plan.rules[member["rule"]]["missing"]
+        while rule != NEVER_MISSED:
+            work.members[FIRST_STAND_IN + rule]["last_example"] = example
+            rule = plan.rules[rule]["missing_above"]
     for rule in plan.missed:
         member = work.members[FIRST_STAND_IN + rule]
         if member["last_example"] != example:
@@ -120,6 +122,19 @@ def write_slots(
     if crossed:
         _write_crosses(start, end, bits, slots[plain + linear :], plan, work)
     return Written(plain, linear, crossed)
+
+
+@routine
+def uncount(items: int, plan: Plan, work: Workspace) -> None:
+    """Take the first items of a rejected record back out of the census."""
+    counts = work.counts[0]
+    for item in range(items):
+        counts["examples"] += 1
+        start, end = _gather(item, plan, work)
+        for index in range(start, end):
+            member = work.members[work.atoms[index]["member"]]
+            member["present"] -= member["last_example"] != counts["examples"]
+            member["last_example"] = counts["examples"]
 
 
 @inline

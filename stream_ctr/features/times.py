@@ -89,8 +89,8 @@ def from_iso(data: Bytes, start: int, end: int, zone: Zone) -> int:
     second = microseconds = 0
     if at < end and ZERO <= byte_at(data, at) <= COLON:
         at, second = _part(data, at, COLON)
-    if at < end and (byte_at(data, at) == DOT or byte_at(data, at) == COMMA):
-        at, microseconds = _fraction(data, at + 1, end)
+        if at < end and (byte_at(data, at) == DOT or byte_at(data, at) == COMMA):
+            at, microseconds = _fraction(data, at + 1, end)
     seconds = _seconds(year, month, day, hour, minute, second)
     return _to_utc(data, at, end, seconds, microseconds, zone)
 

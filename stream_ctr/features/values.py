@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes
 from stream_ctr.features.hashing import BUCKET_SALT, EXACT_SALT, TEXT_SALT, feature_key, hash_text
@@ -32,7 +34,8 @@ def set_number(atom: Any, number: Number, member: Any, plan: Plan) -> None:
         rule = plan.rules[member["rule"]]
         if kind == LINEAR:
             scaled = (number.value - rule["mean"]) / rule["scale"]
-            atom["value"] = max(-rule["clip"], min(scaled, rule["clip"]))
+            # In single precision, so that a longer spelling of a number gives the same value.
+            atom["value"] = np.float32(max(-rule["clip"], min(scaled, rule["clip"])))
             atom["extra"] = field | 1
         elif rule["edges_end"] > rule["edges_start"]:
             passed = _edges_passed(number.value, plan.edges, rule["edges_start"], rule["edges_end"])

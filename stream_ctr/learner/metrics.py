@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-BINS = 4096  # of equal width in the logit, which keeps the AUC within about 0.0001
+BINS = 4096  # of equal width in the logit, which keeps the AUC within a few ten-thousandths
 _LARGEST_LOGIT = 16.0
 LOSS, PREDICTED = range(2)
 

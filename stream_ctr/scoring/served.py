@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.errors import CorruptModelError
 from stream_ctr.learner.formulas import N, Rates, Z, feature_values, table_rows, weight
 from stream_ctr.scoring.desk import Desk, Parameters
 from stream_ctr.scoring.kernel import Weights
@@ -35,6 +34,8 @@ class Draft:
     def patch(self, frame: Frame) -> Patch:
         slots, rows = read_weights(frame)
         values = weight(rows[:, Z], np.sqrt(rows[:, N]), self._rates).astype(np.float32)
+        if not np.isfinite(values).all():
+            raise ValueError("a weight is out of range")
         self.weights[slots] = values
         self.version, self._state = frame.version, frame.sections.get("state", self._state)
         return slots.copy(), values
@@ -48,6 +49,8 @@ class Served:
     def __init__(
         self, version: str, state: State, weights: Weights, previous: "Served | None"
     ) -> None:
+        if len(weights) != table_rows(state.settings.features.bits):
+            raise ValueError("the weights do not fit the settings")
         self.version, self.state, self.weights = version, state, weights
         self._parameters: Parameters = (
             weights,
@@ -88,6 +91,6 @@ class Served:
         frame = decode_frame(path.read_bytes())
         with damage_reported():
             state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
-            if len(weights) != table_rows(state.settings.features.bits):
-                raise CorruptModelError(f"{path} does not hold a whole model.")
+            if not np.isfinite(weights).all():
+                raise ValueError("a weight is out of range")
             return cls(frame.version, state, weights.copy(), None)

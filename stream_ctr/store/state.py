@@ -1,6 +1,6 @@
 """The part of a model that is small enough to write whole in every commit. Times are epoch µs."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import orjson
@@ -15,6 +15,8 @@ from stream_ctr.store.frames import Frame, Sections
 MAX_FIELDS = 2000  # names that a model keeps
 
 Verdict = Literal["check", "skip", "accept"]
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+Position = Annotated[int, Field(ge=NO_POSITION, lt=1 << 15)]
 
 
 class Document(BaseModel):
@@ -95,13 +97,13 @@ class State(Document):
     settings: ModelSettings
     committed_at: int = 0
     counters: Counters = Field(default_factory=Counters)
-    warm_up: tuple[int, int, int] = (0, 0, 0)
+    warm_up: tuple[Count, Count, Count] = (0, 0, 0)
     metric_sums: tuple[float, float] = (0.0, 0.0)
     # How many of `census_examples` had each field.
     fields: dict[str, int] = Field(default_factory=dict)
     census_examples: int = 0
     has_unlisted_fields: bool = False
-    positions: dict[int, int] = Field(default_factory=dict)  # examples learned at each
+    positions: dict[Position, int] = Field(default_factory=dict)  # examples learned at each
     topics: dict[str, TopicPosition] = Field(default_factory=dict)
     topic_events: EventSettings = Field(default_factory=EventSettings)  # their shape
     replayed_offsets: dict[str, list[tuple[int, int]]] = Field(default_factory=dict)

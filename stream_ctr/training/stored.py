@@ -28,10 +28,14 @@ class StoredModel:
         if "state" in frame.sections:
             self.state = State.parse(frame.sections["state"])
             self.metrics.sums = np.array(self.state.metric_sums)
+        if len(self.table) != table_rows(self.state.settings.features.bits):
+            raise ValueError("the weights do not fit the settings")
         slots, rows = read_weights(frame)
         self.table[slots] = rows
         for name, histogram in self.histograms.items():
             bins, counts = frame.array(name, "<i8").reshape(2, -1)
+            if (counts < 0).any():
+                raise ValueError("a count is negative")
             histogram[bins] = counts
 
     def report(self) -> dict[str, Any]:
@@ -68,4 +72,5 @@ class StoredModel:
 def _iso(time: int | None) -> str | None:
     if time is None:
         return None
-    return datetime.fromtimestamp(time / SECOND, UTC).isoformat(timespec="milliseconds")
+    seconds = min(max(time / SECOND, 0), 1e11)  # datetime ends with the year 9999
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

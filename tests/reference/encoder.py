@@ -77,7 +77,7 @@ def _values(members, features, shape):
         size = next((size for size in range(len(path), -1, -1) if path[:size] in sources), None)
         if size is None or sources[path[:size]] is None:
             continue
-        field = ".".join((sources[path[:size]], *path[size:]))
+        field = ".".join((sources[path[:size]], *path[size:])).encode().lower().decode()
         named = [name for name in features.fields if _is_under(field, name)]
         settings = features.fields[max(named, key=len)] if named else _AUTO
         if settings.kind != "ignore":

@@ -9,11 +9,12 @@ from stream_ctr.features.hashing import combine, hash_string
 from tests.reference.values import Numeral, as_number, by_size, is_whole
 
 _ISO = re.compile(
-    r"(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d):?(\d\d)(?::?(\d\d))?(?:[.,](\d*))?"
-    r"(?P<zone> ?(?:Z|([+-])([01]\d|2[0-3])(?::?([0-5]\d))?))?",
+    r"(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d):?(\d\d)(?::?(\d\d)(?:[.,](\d*))?)?"
+    r"(?P<zone> ?(?:Z|(?-i:UTC)|([+-])([01]\d|2[0-3])(?::?([0-5]\d))?))?",
     re.ASCII | re.IGNORECASE,
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_2200 = datetime(2200, 1, 1, tzinfo=UTC) - _EPOCH
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
@@ -40,14 +41,22 @@ def read_id(parts, *, required):
 
 def _microseconds_per_unit(size):
     units = ((0, None), (1e11, 1e6), (1e14, 1e3), (1e17, 1), (1e20, 1e-3))
-    return next((unit for limit, unit in units if size < limit), None)
+    unit = next((unit for limit, unit in units if size < limit), None)
+    return unit if unit and size * unit < _YEAR_2200 / timedelta(microseconds=1) else None
 
 
 def read_time(value, *, required):
-    if is_absent(value):
+    try:
+        return _read_time(value)
+    except RejectedError:
         if required:
-            raise RejectedError(problems.MISSING_TIME)
+            raise
         return NO_TIME
+
+
+def _read_time(value):
+    if is_absent(value):
+        raise RejectedError(problems.MISSING_TIME)
     if (number := as_number(value)) is not None:
         if unit := by_size(number, _microseconds_per_unit):
             return round(float(number) * unit)
@@ -62,7 +71,7 @@ def _read_iso(match):
         local = datetime(*map(int, to_the_minute), tzinfo=UTC) - _EPOCH
     except ValueError:
         raise RejectedError(problems.BAD_TIME) from None
-    if local < timedelta(0) or int(second) > 60:
+    if not timedelta(0) <= local < _YEAR_2200 or int(second) > 60:
         raise RejectedError(problems.BAD_TIME)
     if zone == "0":
         raise RejectedError(problems.MISSING_ZONE)
