@@ -49,7 +49,7 @@ def _start(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we use no BLAS, and its idle threads spin
-    gc.set_threshold(100_000)  # importing Numba makes many objects and little garbage
+    gc.set_threshold(400_000)  # importing Numba makes many objects and little garbage
     try:
         app()
     except StoppedError as error:

@@ -41,9 +41,10 @@ class IdLog:
         first, end = self.span
         return end - first
 
-    def reserve(self, size: int) -> None:
-        """Make room to hold `size` entries in all."""
+    def reserve(self, size: int, eventually: int = 0) -> None:
+        """Make room to hold `size` entries in all, and take a long step toward `eventually`."""
         if size > len(self.ring.entries):
+            size = max(size, min(32 * size, eventually))
             first, end = self.span
             kept = self.read(first, end)
             self.ring = _empty_ring(1 << (size - 1).bit_length(), first)

@@ -77,7 +77,7 @@ class Joiner:
     def join(self, rows: Records, arrivals: Times, deadlines: Times) -> Tally:
         """Label the rows in place, and remember their ids. Duplicates become UNLABELLED."""
         remembered = self._limits[2]
-        self.seen.reserve(min(len(self.seen) + len(rows), remembered))
+        self.seen.reserve(min(len(self.seen) + len(rows), remembered), remembered)
         labels, tally = self._label(rows, arrivals, deadlines, self.seen)
         rows["label"] = labels
         if counted := tally.matched + tally.repeated + tally.late:
