@@ -39,7 +39,7 @@ class Alerts:
         for name, (whole, least, limit) in _LIMITS.items():
             start = self._period_starts[name]
             count = getattr(counters, name) - getattr(start, name)
-            total = max(getattr(counters, whole) - getattr(start, whole), count)
+            total = _total(counters, name, whole) - _total(start, name, whole)
             if count >= least and count > limit * total:
                 self._set(name, f"{count / total:.0%} of recent {whole} {self._explain(name)}")
             elif total >= _PERIOD:
@@ -93,6 +93,12 @@ class Alerts:
             f"The config names {', '.join(map(repr, unseen))}, which no impression has had so far. "
             + suggest(unseen[0], sorted(state.fields))
         )
+
+
+def _total(counters: Counters, name: str, whole: str) -> int:
+    if name == "late":  # in a backlog, clicks are read long before they are known to be late
+        return counters.matched + counters.repeated + counters.late
+    return int(getattr(counters, whole))
 
 
 def refuse_shared_ids(counters: Counters) -> None:
