@@ -4,6 +4,9 @@ Three cumulative sums (Page's test) each add up the gap between the clicks that 
 of those expected, never going under 0. One that reaches its threshold is an alarm, and the fault
 began where that sum last stood at 0. While a sum is above 0, its expected rate is frozen, so that a
 fault cannot become its own baseline.
+
+Clicks come in bunches, as one keen user clicks several items of a page. The spread of the gaps
+between clicks measures this, and the thresholds grow with it.
 """
 
 import math
@@ -19,18 +22,23 @@ from stream_ctr.join.joiner import Labels, Times
 
 STOPPED, DROPPED, FLOODED, NEVER_CLICKED = range(4)
 _DETECTORS = 3
-_SHARES = np.array([0.2, 0.66, 2.5])  # of the trailing rate: a rate beyond this is a fault
+_SHARES = np.array([0.2, 0.63, 2.5])  # of the trailing rate: a rate beyond this is a fault
 _SIGNS = np.array([1.0, 1.0, -1.0])
 _THRESHOLDS = np.array([10.0, 40.0, 50.0])  # in clicks
+_TOLERATED_ERROR = 1.15  # the shares leave room for a trailing rate that is this much too high
+_CALM = 0.25  # a fault is over once every sum is under this share of its threshold
 
 _MEMORY_CLICKS = 2000  # the trailing rate covers this many clicks,
 _MEMORY_TIME = 30 * MINUTE  # or this long if that is more
-_CLICKLESS_EXAMPLES = 200  # a new model expects its first click within this many
-FIRST_CLICKS = 20  # enough for a first idea of the rate
-_LOOK_AHEAD_CLICKS = 1000
+_CLICKLESS_EXAMPLES = 200  # a new model waits for a click once it has this many,
+_LONGEST_LEAD = 5000  # and for a click rate if its first click took longer than this
+_FIRST_CLICKS = 20  # enough for a first idea of the rate
+_CLICKS_FOR_DROPS = 300  # enough to tell a drop from a lucky start
+_LOOK_AHEAD_CLICKS = 1500
 
 # The state is one array: these figures, then each detector's sum, then each one's expected rate.
-_CLICKS, _EXAMPLES, _CLICKLESS, _LAST_CLICK, _LOW_RATE, _HIGH_RATE, _SUMS = range(7)
+_CLICKS, _EXAMPLES, _CLICKLESS, _LAST_CLICK, _GAP, _GAP_SQUARES = range(6)
+_SCALE, _LOW_RATE, _NEXT_LOW_RATE, _CLICKS_TO_NEXT, _HIGH_RATE, _SUMS = range(6, 12)
 _RATES = _SUMS + _DETECTORS
 STATE_SIZE = _RATES + _DETECTORS
 
@@ -39,8 +47,12 @@ class Alarm(NamedTuple):
     cause: int
     onset: int  # indexes of examples: where the fault most likely began,
     earliest: int  # how early it may have,
-    first: int  # where it became certain,
-    last: int  # and where it last was
+    certain: int  # and where it was beyond doubt
+
+
+class Fault(NamedTuple):
+    length: int  # how many of these examples it is sure to cover
+    is_over: bool
 
 
 class Guard:
@@ -51,22 +63,66 @@ class Guard:
         return Guard(self.state.tolist())
 
     @property
-    def clicks(self) -> float:
-        return float(self.state[_CLICKS])
+    def rate(self) -> float:
+        return float(self.state[_CLICKS] / max(self.state[_EXAMPLES], 1.0))
 
     @property
-    def rate(self) -> float:
-        return self.clicks / max(float(self.state[_EXAMPLES]), 1.0)
+    def awaits_first_click(self) -> bool:
+        return bool(self.state[_CLICKS] == 0 and self.state[_CLICKLESS] >= 0)
 
     @property
     def look_ahead(self) -> float:
         """How many examples it may take to be sure of a fault."""
-        return _LOOK_AHEAD_CLICKS / self.rate if self.clicks >= FIRST_CLICKS else math.inf
+        if not self._knows_rate:
+            return math.inf
+        return _LOOK_AHEAD_CLICKS * float(self.state[_SCALE]) / self.rate
 
     @property
-    def is_calm(self) -> bool:
-        thresholds = _THRESHOLDS * _threshold_scale(self.clicks)
-        return bool((self.state[_SUMS:_RATES] < thresholds / 2).all())
+    def _knows_rate(self) -> bool:
+        return round(float(self.state[_CLICKS])) >= _FIRST_CLICKS
+
+    def preview(self, labels: Labels, arrivals: Times, judged: int | None = None) -> Alarm | None:
+        """The alarm that the first `judged` of these examples would raise.
+
+        A new guard looks for its first clicks in all of them, and keeps the rate that it finds.
+        """
+        if self.awaits_first_click:
+            trial = self.copy()
+            lead = trial.find_rate(labels, arrivals)
+            if trial._knows_rate:
+                self.state = trial.state
+            elif not lead.is_over:
+                allowed = max(_CLICKLESS_EXAMPLES - int(self.state[_CLICKLESS]), 1)
+                shown = np.flatnonzero(labels != UNLABELLED)
+                if len(shown) >= allowed:
+                    return Alarm(NEVER_CLICKED, 0, 0, int(shown[allowed - 1]))
+        return self.copy().watch(labels[:judged], arrivals[:judged])
+
+    def watch(self, labels: Labels, arrivals: Times) -> Alarm | None:
+        """Take these examples into the trailing rate, and return their first alarm."""
+        onsets = np.zeros(_DETECTORS, np.int64)
+        cause, onset, certain, margin = _watch(labels, arrivals, self.state, onsets)
+        return None if certain < 0 else Alarm(cause, onset, max(onset - margin, 0), certain)
+
+    def find_rate(self, labels: Labels, arrivals: Times) -> Fault:
+        """Follow the clickless start of a new model, as far as it takes to trust the clicks."""
+        clicked = np.flatnonzero(labels == 1)[:_FIRST_CLICKS].tolist()
+        length = 0 if self.state[_CLICKS] else min(clicked, default=len(labels))
+        end = clicked[-1] + 1 if len(clicked) == _FIRST_CLICKS else len(labels)
+        self.watch(labels[:end], arrivals[:end])
+        self.calm_down()
+        is_chance = self.state[_CLICKS] and self.state[_CLICKLESS] <= _LONGEST_LEAD
+        return Fault(length, bool(is_chance or self._knows_rate))
+
+    def sound(self, cause: int) -> None:
+        """Take a fault as certain. A stop that turns into a drop is still one fault."""
+        for detector in (FLOODED,) if cause == FLOODED else (STOPPED, DROPPED):
+            self.state[_SUMS + detector] = _THRESHOLDS[detector] * self.state[_SCALE]
+            self.state[_RATES + detector] = _expected_rate(self.state, detector)
+
+    def follow(self, labels: Labels) -> Fault:
+        """Follow a fault that has been sounded, leaving the trailing rate as it is."""
+        return Fault(*_follow(labels, self.state))
 
     def calm_down(self) -> None:
         self.state[_SUMS:_RATES] = 0
@@ -75,38 +131,6 @@ class Guard:
         """Take whatever comes next as normal, even no clicks at all."""
         self.state[:] = 0
         self.state[_CLICKLESS] = -(2.0**60)
-
-    def preview(self, labels: Labels, arrivals: Times) -> Alarm | None:
-        """The alarm that these examples would raise."""
-        trial = self.copy()
-        if not self.clicks and self.state[_CLICKLESS] >= 0:
-            clicked = np.flatnonzero(labels == 1)[: 5 * FIRST_CLICKS]
-            clickless = self.state[_CLICKLESS] + np.count_nonzero(labels != UNLABELLED)
-            if not len(clicked) and clickless >= _CLICKLESS_EXAMPLES:
-                return Alarm(NEVER_CLICKED, 0, 0, 0, len(labels) - 1)
-            if len(clicked) >= FIRST_CLICKS:
-                # With no rate yet, judge the start by what follows its first click.
-                start = slice(clicked[0], clicked[-1] + 1)
-                self.watch(labels[start], arrivals[start])
-                self.calm_down()
-                trial = self.copy()
-        return trial.watch(labels, arrivals)
-
-    def watch(self, labels: Labels, arrivals: Times, *, adapt: bool = True) -> Alarm | None:
-        """Take these examples in. Unless told not to `adapt`, they move the trailing rate."""
-        rate = self.rate
-        onsets = np.zeros(_DETECTORS, np.int64)
-        cause, onset, first, last = _watch(labels, arrivals, adapt, self.state, onsets)
-        if first < 0:
-            return None
-        margin = int(2 * _THRESHOLDS[cause] / (rate or self.rate))
-        return Alarm(cause, onset, max(onset - margin, 0), first, last)
-
-
-@inline
-def _threshold_scale(clicks: float) -> float:
-    """Heavy traffic has bursts that chance does not explain, and can afford more evidence."""
-    return min(max(clicks / 5000, 1.0), 10.0)
 
 
 @inline
@@ -122,19 +146,45 @@ def _add_click(state: NDArray[np.float64], arrival: int) -> None:
     state[_LAST_CLICK] = arrival
     clicks = state[_CLICKS] = state[_CLICKS] * kept + 1
     examples = state[_EXAMPLES] = max(state[_EXAMPLES] * kept, clicks)
-    state[_LOW_RATE] = _poisson_bound(max(clicks - 1, 1e-9), -2.0) / examples
-    state[_HIGH_RATE] = _poisson_bound(clicks + 1, 2.0) / examples
+    state[_GAP_SQUARES] = state[_GAP_SQUARES] * kept + (state[_GAP] * clicks / examples) ** 2
+    state[_GAP] = 0
+    bunch = min(max(state[_GAP_SQUARES] / clicks - 1, 1.0), 20.0)
+    # Heavy traffic has swings that chance does not explain, and can afford more evidence.
+    state[_SCALE] = max(bunch, min(clicks / 5000, 10.0))
+    bunch += 50 / clicks  # the first few clicks may all be one bunch
+    state[_HIGH_RATE] = bunch * _poisson_bound(clicks / bunch + 1, 2.0) / examples
+    # The low rate lags, or a drop that is slow to show could drag it down and never be found.
+    state[_CLICKS_TO_NEXT] -= 1
+    if state[_CLICKS_TO_NEXT] <= 0:
+        state[_LOW_RATE], state[_CLICKS_TO_NEXT] = state[_NEXT_LOW_RATE], clicks / 5
+        fewest = bunch * _poisson_bound(clicks / bunch, -3.0)
+        state[_NEXT_LOW_RATE] = min(_TOLERATED_ERROR * fewest, clicks) / examples
+
+
+@inline
+def _expected_rate(state: NDArray[np.float64], detector: int) -> float:
+    if detector == DROPPED and state[_CLICKS] < _CLICKS_FOR_DROPS:
+        return 0.0
+    return float(state[_HIGH_RATE if detector == FLOODED else _LOW_RATE])
+
+
+@inline
+def _add_evidence(state: NDArray[np.float64], detector: int, label: int) -> float:
+    """Returns the detector's sum as a share of its threshold."""
+    total = state[_SUMS + detector]
+    if total == 0:
+        state[_RATES + detector] = _expected_rate(state, detector)
+    total += _SIGNS[detector] * (_SHARES[detector] * state[_RATES + detector] - label)
+    threshold = _THRESHOLDS[detector] * state[_SCALE]
+    state[_SUMS + detector] = min(max(total, 0.0), threshold)
+    return float(total / threshold)
 
 
 @kernel
 def _watch(
-    labels: Labels,
-    arrivals: Times,
-    adapt: bool,
-    state: NDArray[np.float64],
-    onsets: NDArray[np.int64],
+    labels: Labels, arrivals: Times, state: NDArray[np.float64], onsets: NDArray[np.int64]
 ) -> tuple[int, int, int, int]:
-    cause = onset = first = last = -1
+    cause = onset = certain = margin = -1
     for index in range(len(labels)):
         label = labels[index]
         if label == UNLABELLED:
@@ -142,22 +192,30 @@ def _watch(
         if state[_CLICKS] == 0:
             state[_CLICKLESS] += 1
         else:
-            scale = _threshold_scale(state[_CLICKS])
             for detector in range(_DETECTORS):
-                total = state[_SUMS + detector]
-                if total == 0:
+                if state[_SUMS + detector] == 0:
                     onsets[detector] = index
-                    state[_RATES + detector] = state[
-                        _HIGH_RATE if detector == FLOODED else _LOW_RATE
-                    ]
-                total += _SIGNS[detector] * (_SHARES[detector] * state[_RATES + detector] - label)
-                threshold = _THRESHOLDS[detector] * scale
-                state[_SUMS + detector] = min(max(total, 0.0), threshold)
-                if total >= threshold:
-                    if first < 0:
-                        cause, onset, first = detector, onsets[detector], index
-                    last = index
-            state[_EXAMPLES] += adapt
-        if label and adapt:
+                if _add_evidence(state, detector, label) >= 1 and certain < 0:
+                    cause, onset, certain = detector, onsets[detector], index
+                    margin = int(2 * state[_SUMS + detector] * state[_EXAMPLES] / state[_CLICKS])
+            state[_EXAMPLES] += 1
+            state[_GAP] += 1
+        if label:
             _add_click(state, arrivals[index])
-    return cause, onset, first, last
+    return cause, onset, certain, margin
+
+
+@kernel
+def _follow(labels: Labels, state: NDArray[np.float64]) -> tuple[int, bool]:
+    length = 0
+    for index in range(len(labels)):
+        if labels[index] == UNLABELLED:
+            continue
+        worst = 0.0
+        for detector in range(_DETECTORS):
+            worst = max(worst, _add_evidence(state, detector, labels[index]))
+        if worst >= 1:
+            length = index + 1
+        elif worst < _CALM:
+            return length, True
+    return length, False

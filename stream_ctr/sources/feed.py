@@ -16,8 +16,9 @@ from stream_ctr.errors import InputError
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
 
 _YEAR_2000 = 946_684_800 * SECOND
-_UNKNOWN_PARTITION = 1 << 31
-_STALLED_AFTER = SECOND
+LAST_PARTITION = 1 << 31  # sorts after every real one
+_STALLED_AFTER = 5 * SECOND
+_BACKLOG_AGE = 5 * SECOND
 
 Times = NDArray[np.int64]
 
@@ -84,14 +85,15 @@ class Feed:
         self._reader = cluster.reader(topic)
         self._caught_up_at: dict[int, int] = {}
         self._paused: Collection[int] = ()
-        self._moved_at = 0
+        self._recent: set[int] = set()  # partitions whose last record was new when we read it
+        self._starved_since: int | None = None
 
     def seek(self, offsets: dict[int, int], arrivals: dict[int, int]) -> None:
         self.offsets = dict.fromkeys(self.ends, 0) | offsets
         self.arrivals = dict.fromkeys(self.offsets, 0) | arrivals
         self._caught_up_at = dict.fromkeys(self.offsets, 0)
         self._reader.seek(self.offsets)
-        self._moved_at = self._clock()
+        self._recent, self._starved_since = set(), None
 
     def refresh(self) -> None:
         """Ask for the high watermarks, and take up any new partitions from their start."""
@@ -123,7 +125,12 @@ class Feed:
             np.maximum.accumulate(arrivals, out=arrivals)
             reads.append(Read(fetched, arrivals, self._caught_up_at[partition]))
             self.arrivals[partition] = int(arrivals.max(initial=self.arrivals[partition]))
-            self.offsets[partition], self._moved_at = fetched.position, now
+            self.offsets[partition] = fetched.position
+            if len(arrivals):
+                is_recent = arrivals[-1] > now - _BACKLOG_AGE
+                (self._recent.add if is_recent else self._recent.discard)(partition)
+        is_starved = not reads and self._awaited()
+        self._starved_since = (self._starved_since or now) if is_starved else None
         self._note_caught_up()
         return reads
 
@@ -134,8 +141,13 @@ class Feed:
     @property
     def is_catching_up(self) -> bool:
         """Whether more records should come at once. An open transaction or an outage stops them."""
-        behind = any(self._is_behind(p) and p not in self._paused for p in self.ends)
-        return behind and self._clock() - self._moved_at < _STALLED_AFTER
+        since = self._starved_since
+        return bool(self._awaited()) and not (since and self._clock() - since > _STALLED_AFTER)
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether old records should come at once. Behind transactions we are always catching up."""
+        return self.is_catching_up and not self._awaited() <= self._recent
 
     def horizon(self) -> int:
         """Every record that arrived before this time has been read. A backlog is never quiet."""
@@ -147,13 +159,16 @@ class Feed:
     def frontiers(self) -> dict[int, int]:
         """The earliest arrival that each partition's next record can have, if its time is honest."""
         known = {p: max(self.arrivals[p], at - self._grace) for p, at in self._caught_up_at.items()}
-        return known | {_UNKNOWN_PARTITION: self.asked_at - self._grace}
+        return known | {LAST_PARTITION: self.asked_at - self._grace}  # one that is yet to be added
 
     def close(self) -> None:
         self._reader.close()
 
     def _is_behind(self, partition: int) -> bool:
         return partition not in self.ends or self.offsets[partition] < self.ends[partition]
+
+    def _awaited(self) -> set[int]:
+        return {p for p in self.ends if self._is_behind(p) and p not in self._paused}
 
     def _note_caught_up(self) -> None:
         for partition in self.ends:

@@ -2,23 +2,17 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
-
-import numpy as np
 
 from stream_ctr.config import SECOND, KafkaSettings
-from stream_ctr.examples import Records
-from stream_ctr.features.encoder import Encoded, Encoder
-from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import CLICK, IMPRESSION
-from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import PLACE, Arrived, Merger
-from stream_ctr.sources.feed import Feed, GapError, Read, find_gap
+from stream_ctr.features.encoder import Encoder
+from stream_ctr.features.shapes import CLICK, IMPRESSION, Shape
+from stream_ctr.sources.feed import LAST_PARTITION, GapError, find_gap
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import TopicPosition
+from stream_ctr.training.lane import Lane, Part
 from stream_ctr.training.model import Model
-from stream_ctr.training.rejects import Reject, Rejects
-from stream_ctr.training.ripening import Batch, Ripening, last_of_each
+from stream_ctr.training.rejects import Rejects
+from stream_ctr.training.ripening import Batch, Ripening
 from stream_ctr.training.runtime import Runtime
 
 logger = logging.getLogger(__name__)
@@ -37,31 +31,26 @@ class Intake:
         rejects: Rejects,
         runtime: Runtime,
     ) -> None:
-        self._model, self._cluster, self._rejects, self._runtime = model, cluster, rejects, runtime
+        self._model, self._rejects, self._runtime = model, rejects, runtime
         settings = model.state.settings
-        self._join = settings.join
-        self._impression_encoder = Encoder(settings.features, IMPRESSION)
-        self._click_encoder = Encoder(settings.features, CLICK)
-        self._impressions_at = model.state.topics[f"impressions:{kafka.impressions_topic}"]
-        self._clicks_at = model.state.topics[f"clicks:{kafka.clicks_topic}"]
-        self.impressions = self._follow(
-            kafka.impressions_topic, self._impressions_at, self._impression_encoder
-        )
-        self.clicks = self._follow(kafka.clicks_topic, self._clicks_at, self._click_encoder)
-        self.clicks.seek(self._clicks_at.offsets, self._clicks_at.arrivals)
-        self._paused_clicks: set[int] = set()
-        self.rewind()
 
-    def _follow(self, topic: str, position: TopicPosition, encoder: Encoder) -> Feed:
-        times = partial(_event_times, encoder)
-        grace, clock = self._join.grace, self._runtime.now
-        return Feed(self._cluster, topic, position.topic_id, grace, clock, times)
+        def follow(role: str, topic: str, shape: Shape) -> Lane:
+            position = model.state.topics[f"{role}:{topic}"]
+            encoder = Encoder(settings.features, shape)
+            return Lane(cluster, topic, position, encoder, settings.join, runtime.now)
+
+        self._impression_lane = follow("impressions", kafka.impressions_topic, IMPRESSION)
+        self._click_lane = follow("clicks", kafka.clicks_topic, CLICK)
+        self.impressions, self.clicks = self._impression_lane.feed, self._click_lane.feed
+        self.ripening = Ripening()
+        self.horizon = 0  # the join has every click that arrived before this time
+        self._released: Iterator[Part] = iter(())
+        self._has_enough_clicks = False
 
     def rewind(self) -> None:
         """Go back to the first impression that the model has not taken."""
-        self.ripening, self._merger = Ripening(), Merger()
-        self._last_read: dict[int, int] = {}
-        self.impressions.seek(self._impressions_at.offsets, self._impressions_at.arrivals)
+        self.ripening, self._released = Ripening(), iter(())
+        self._impression_lane.rewind()
 
     def refresh(self) -> None:
         now, ripening = self._runtime.now(), self.ripening
@@ -73,53 +62,54 @@ class Intake:
 
     def read_impressions(self) -> bool:
         """Returns whether there was anything to read."""
-        if self.ripening.fullness >= 1:
-            return False
-        feed = self.impressions
-        reads = feed.poll(self._merger.full(len(feed.offsets)))
-        for read in reads:
-            if len(read.arrivals):
-                self._merger.add(read.fetched.partition, self._arrived(read))
-                self._last_read[read.fetched.partition] = int(read.fetched.offsets[-1])
-        merged = self._merger.take(feed.frontiers())
-        for places, encoded, rejects in _encode(self._impression_encoder, feed.topic, merged):
-            self.ripening.add(places, encoded, rejects)
-        self._pass_markers()
-        return bool(reads or merged.values)
+        done, lane = self._fill(), self._impression_lane
+        if self.ripening.fullness < 1:
+            done |= lane.poll()
+            self._released = lane.release(self.impressions.frontiers())
+            done |= self._fill()
+            self._model.has_changed |= lane.pass_markers()
+        return done
 
-    def read_clicks(self, *, held: bool) -> bool:
-        model, feed = self._model, self.clicks
-        self._paused_clicks = set()
-        if len(model.joiner.clicks) > (CLICKS_WHILE_HELD if held else CLICKS_AHEAD):
-            needed = self.ripening.next_deadline if len(self.ripening) and not held else 0
-            self._paused_clicks = {p for p, arrival in feed.arrivals.items() if arrival > needed}
-        reads = feed.poll(self._paused_clicks)
-        counters = model.state.counters
-        for read in reads:
-            for places, encoded, rejects in _encode(
-                self._click_encoder, feed.topic, self._arrived(read)
-            ):
-                rows = encoded.examples.rows
-                counters.clicks += len(rows) + len(rejects)
-                counters.pending += len(rows)
-                counters.rejected_clicks += len(rejects)
-                model.count(
-                    model.joiner.add_clicks(rows, places["arrival"][rows["record"]]), "pending"
-                )
-                for reject in rejects.values():
-                    self._rejects.add(reject)
-            self._clicks_at.offsets[read.fetched.partition] = read.fetched.position
-            self._clicks_at.arrivals[read.fetched.partition] = feed.arrivals[read.fetched.partition]
+    def _fill(self) -> bool:
+        """Crosses can make records a hundred times larger, so encode no more than there is room for."""
+        before = len(self.ripening)
+        while self.ripening.fullness < 1 and (part := next(self._released, None)):
+            self.ripening.add(*part)
+        return len(self.ripening) > before
+
+    def read_clicks(self, needed: int, *, held: bool) -> bool:
+        """Read past the time `needed`, and on from there while there is room."""
+        model, lane, counters = self._model, self._click_lane, self._model.state.counters
+        room = CLICKS_WHILE_HELD if held else CLICKS_AHEAD
+        self._has_enough_clicks = len(model.joiner.clicks) > room and self.horizon > needed
+        if self._has_enough_clicks:
+            return False
+        done = lane.poll()
+        self.horizon = self.clicks.horizon()
+        # Clicks expire in the order they are added, so no partition may get ahead of the others.
+        for places, encoded, rejects in lane.release({LAST_PARTITION: self.horizon}):
+            rows = encoded.examples.rows
+            counters.clicks += len(rows) + len(rejects)
+            counters.pending += len(rows)
+            counters.rejected_clicks += len(rejects)
+            model.count(model.joiner.add_clicks(rows, places["arrival"][rows["record"]]), "pending")
+            for reject in rejects.values():
+                self._rejects.add(reject)
+            lane.note_taken(places)
             model.has_changed = True
-        return bool(reads)
+        model.has_changed |= lane.pass_markers()
+        return done
+
+    def has_more_after(self, records: int) -> bool:
+        """Whether reading on will soon give ripe impressions beyond so many of those waiting."""
+        if records < len(self.ripening):
+            return self.clicks.has_backlog and not self._has_enough_clicks
+        return self.impressions.has_backlog or self.ripening.fullness >= 1
 
     def take(self, records: int) -> Batch:
         """Take impressions for good. The caller must learn or skip their examples."""
         batch, model = self.ripening.take(records), self._model
-        for last in last_of_each(batch.places):
-            self._impressions_at.offsets[int(last["partition"])] = int(last["offset"]) + 1
-            self._impressions_at.arrivals[int(last["partition"])] = int(last["arrival"])
-        self._pass_markers()
+        self._impression_lane.note_taken(batch.places)
         model.state.counters.impressions += len(batch.examples.rows) + len(batch.rejects)
         model.state.counters.rejected_impressions += len(batch.rejects)
         for reject in batch.rejects:
@@ -137,53 +127,13 @@ class Intake:
             self._model.has_changed = True
 
     def has_taken(self, impression_ends: dict[int, int], click_ends: dict[int, int]) -> bool:
-        taken, read = self._impressions_at.offsets, self.clicks.offsets
-        return all(taken.get(p, 0) >= end for p, end in impression_ends.items()) and all(
-            read[p] >= end or p in self._paused_clicks for p, end in click_ends.items()
-        )
+        has_clicks = len(self._model.joiner.clicks) > CLICKS_AHEAD
+        has_clicks |= self._click_lane.has_taken(click_ends)
+        return has_clicks and self._impression_lane.has_taken(impression_ends)
 
     def close(self) -> None:
         self.impressions.close()
         self.clicks.close()
-
-    def _arrived(self, read: Read) -> Arrived:
-        fetched, join = read.fetched, self._join
-        places = np.empty(len(fetched.values), PLACE)
-        places["partition"], places["offset"] = fetched.partition, fetched.offsets
-        places["size"] = np.fromiter(map(len, fetched.values), np.int64, len(places))
-        places["arrival"] = read.arrivals
-        # A record that we saw appear gets its whole window from then, however old its stamp.
-        appeared = np.maximum(read.arrivals, read.absent_at - join.grace)
-        places["deadline"] = appeared + join.window + join.grace
-        return Arrived(places, fetched.values)
-
-    def _pass_markers(self) -> None:
-        """Where no record is waiting, move on past transaction markers and aborted records."""
-        taken = self._impressions_at.offsets
-        for partition, offset in self.impressions.offsets.items():
-            if self._last_read.get(partition, -1) < taken.get(partition, 0) < offset:
-                taken[partition], self._model.has_changed = offset, True
-
-
-def _encode(
-    encoder: Encoder, topic: str, arrived: Arrived
-) -> Iterator[tuple[Records, Encoded, dict[int, Reject]]]:
-    for encoded in encoder.encode_all(pack(arrived.values)) if arrived.values else ():
-        places = arrived.places[encoded.first : encoded.first + len(encoded.problems)]
-        rejects = {}
-        for index in np.flatnonzero(encoded.problems).tolist():
-            record = arrived.values[encoded.first + index]
-            position = {name: int(places[index][name]) for name in ("partition", "offset")}
-            reason = encoder.explain(encoded.problems[index], record)
-            rejects[index] = Reject(topic, position, reason, record)
-        yield places, encoded, rejects
-
-
-def _event_times(encoder: Encoder, values: list[bytes]) -> Times:
-    times = np.zeros(len(values), np.int64)
-    for encoded in encoder.encode_all(pack(values)):
-        times[encoded.first + encoded.examples.rows["record"]] = encoded.examples.rows["ts"]
-    return times
 
 
 def find_positions(model: Model, cluster: Cluster, kafka: KafkaSettings, *, skip_gap: bool) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from stream_ctr.config import Config, describe_duration
 from stream_ctr.examples import Records
+from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
-from stream_ctr.join.joiner import Labels
+from stream_ctr.join.joiner import Labels, Times
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
@@ -39,82 +40,90 @@ class Pipeline:
         self._is_guarded = config.guard.enabled
         self._state, self._join = model.state.guard, model.state.settings.join
         self._guard = Guard(self._state.detectors)
+        self._settling = self._join.window + self._join.grace
+        self._suspect_until = 0  # the deadline that will confirm or clear an alarm
+        self._regained_at = self._state.lifted_to  # when missing clicks were last seen to come
 
     def step(self) -> bool:
         """Returns whether anything was done. If Kafka is away, it raises having done nothing."""
         intake = self.intake
         intake.refresh()
         done = intake.read_impressions()
-        done |= intake.read_clicks(held=self.hold is not None)
-        horizon = intake.clicks.horizon()
         if self.hold:
-            return self._scout(self.hold, horizon) or done
+            done |= intake.read_clicks(0, held=True)
+            return self._scout(self.hold) or done
         if not len(intake.ripening):
-            return done
+            return intake.read_clicks(0, held=False) or done
+        due = max(self._state.lifted_to, intake.ripening.next_deadline)
+        done |= intake.read_clicks(max(due, self._suspect_until), held=False)
         intake.expire_clicks(int(intake.ripening.places.items[0]["arrival"]))
-        if horizon <= max(self._state.lifted_to, intake.ripening.next_deadline):
-            return done
-        return self._take_ripe(horizon) or done
+        return (due < intake.horizon and self._take_ripe()) or done
 
-    def _take_ripe(self, horizon: int) -> bool:
+    def _take_ripe(self) -> bool:
         ripening, state = self.intake.ripening, self._state
-        ripe = ripening.due_before(horizon)
+        ripe = ripening.due_before(self.intake.horizon)
         in_span = _leading_run(ripening.places.items[:ripe], state.span_ends)
-        if not in_span:
-            state.span_ends, state.span_verdict = {}, "check"
+        if not in_span and (state.span_ends or state.span_verdict != "check"):
+            self._leave_span()
         if state.span_verdict == "skip":
-            self._model.state.counters.skipped += len(self.intake.take(in_span).examples.rows)
-            state.held = None
-            return True
+            return self._skip(in_span)
         if state.span_verdict == "accept" or not self._is_guarded:
             return self._learn(in_span or ripe, watched=False)
+        return self._judge(ripe, in_span)
 
-        # Impressions that are nearly ripe have nearly all their clicks. Judging them too finds
-        # a fault before its first impressions are learned, at no cost in latency.
-        nearly_ripe = ripening.due_before(horizon + self._join.grace + self._join.window // 10)
+    def _judge(self, ripe: int, in_span: int) -> bool:
+        ripening = self.intake.ripening
+        cleared, judged = self._extent_to_judge(ripe)
+        if not cleared:
+            return False
+        # A click on any impression, however young, shows that the join works.
+        shown = len(ripening.rows) if self._guard.awaits_first_click else judged
+        arrivals = ripening.arrivals.items[:shown]
+        labels = self._preview(ripening.rows.items[:shown], arrivals, ripening.deadlines.items)
+        alarm = self._guard.preview(labels, arrivals, judged)
+        if alarm is None:
+            return self._learn(cleared)
+        onset = ripening.records_before(alarm.onset)
+        if onset < in_span and alarm.cause != NEVER_CLICKED:
+            if onset:
+                return self._learn(min(cleared, onset))
+            return self._skip_fault(alarm, labels[:judged], in_span)
+        if safe := ripening.records_before(self._first_suspect(alarm)):
+            return self._learn(min(cleared, safe))
+        self._suspect_until = ripening.deadline_of(ripening.records_before(alarm.certain))
+        if self._suspect_until < self.intake.horizon:
+            self._start_hold(alarm, labels)
+        return self.hold is not None
+
+    def _extent_to_judge(self, ripe: int) -> tuple[int, int]:
+        """How many records may be learned now, if so many rows raise no alarm.
+
+        Impressions that are nearly ripe have nearly all their clicks. Judging them too finds a
+        fault before its first impressions are learned, at no cost in latency.
+        """
+        intake, ripening = self.intake, self.intake.ripening
+        nearly = ripening.due_before(intake.horizon + self._join.grace + self._join.window // 10)
         look_ahead = int(min(self._guard.look_ahead, len(ripening.rows) / ripening.fullness / 2))
-        judged = min(ripening.rows_in(nearly_ripe), ripening.rows_in(ripe) + look_ahead)
-        if self._has_more_to_judge(nearly_ripe):
+        judged = min(ripening.rows_in(nearly), ripening.rows_in(ripe) + look_ahead)
+        if intake.has_more_after(nearly):
             ripe = min(ripe, ripening.records_before(judged - look_ahead))
             # Judging costs the same however few are taken.
             if ripening.rows_in(ripe) < look_ahead / 2 and ripening.fullness < 1:
-                return False
-        labels = self._preview(judged)
-        alarm = self._guard.preview(labels, ripening.arrivals.items[:judged])
-        if alarm is None:
-            return self._learn(ripe)
+                ripe = 0
+        return ripe, judged
 
-        onset = ripening.records_before(alarm.onset)
-        if _leading_run(ripening.places.items[: onset + 1], state.span_ends) > onset:
-            if not onset:
-                state.span_verdict = "skip"
-                self._guard.calm_down()
-                logger.warning("Skipping the rest of the held impressions: their clicks are wrong.")
-            return self._learn(min(ripe, onset)) or not onset
-        if safe := ripening.records_before(alarm.earliest):
-            return self._learn(min(ripe, safe))
-        certain = ripening.records_before(alarm.first) + 1
-        if alarm.cause == NEVER_CLICKED:
-            certain = nearly_ripe
-        if certain <= ripening.due_before(horizon):
-            self._start_hold(alarm, labels, horizon)
-        return self.hold is not None
+    def _first_suspect(self, alarm: Alarm) -> int:
+        """When the click feed breaks, impressions from before then lose their slower clicks."""
+        times = self.intake.ripening.rows.items["ts"][: alarm.onset + 1]
+        delay = min(percentile(self._model.delays, 0.99) or 0, self._join.window)
+        is_near = (times <= times[-1]) & (times > times[-1] - delay)
+        return min(alarm.earliest, int(is_near.argmax())) if delay else alarm.earliest
 
-    def _has_more_to_judge(self, nearly_ripe: int) -> bool:
-        intake = self.intake
-        if nearly_ripe < len(intake.ripening):
-            return intake.clicks.is_catching_up
-        return intake.impressions.is_catching_up or intake.ripening.fullness >= 1
-
-    def _preview(self, rows: int) -> Labels:
-        ripening = self.intake.ripening
-        deadlines = np.maximum(ripening.deadlines.items[:rows], self._state.lifted_to)
-        arrivals = ripening.arrivals.items[:rows]
-        return self._model.joiner.preview(ripening.rows.items[:rows], arrivals, deadlines)
+    def _preview(self, rows: Records, arrivals: Times, deadlines: Times) -> Labels:
+        lifted = np.maximum(deadlines[: len(rows)], self._state.lifted_to)
+        return self._model.joiner.preview(rows, arrivals, lifted)
 
     def _learn(self, records: int, *, watched: bool = True) -> bool:
-        if not records:
-            return False
         model, batch = self._model, self.intake.take(records)
         rows, deadlines = batch.examples.rows, np.maximum(batch.deadlines, self._state.lifted_to)
         model.count(model.joiner.join(rows, batch.arrivals, deadlines), "pending")
@@ -122,25 +131,47 @@ class Pipeline:
             self._guard.watch(rows["label"].copy(), batch.arrivals)
         model.learn(batch.examples, self._on_learned)
         self.intake.expire_clicks(int(batch.places[-1]["arrival"]))
-        self._state.detectors, self._state.held = self._guard.state.tolist(), None
+        self._note_progress()
         return True
 
-    def _start_hold(self, alarm: Alarm, labels: Labels, horizon: int) -> None:
+    def _skip(self, records: int) -> bool:
+        self._model.state.counters.skipped += len(self.intake.take(records).examples.rows)
+        self._note_progress()
+        return True
+
+    def _skip_fault(self, alarm: Alarm, labels: Labels, in_span: int) -> bool:
+        # The alarm stays sounded, or a short end of the fault would pass in the next batch.
+        self._guard.sound(alarm.cause)
+        fault = self._guard.copy().follow(labels[alarm.certain + 1 :])
+        wrong = self.intake.ripening.records_before(alarm.certain + fault.length) + 1
+        if fault.is_over and wrong <= in_span:
+            self._leave_span()
+        records = min(wrong, in_span)
+        skipped = f"{self.intake.ripening.rows_in(records):,}"
+        logger.warning("Skipping %s held impressions: their clicks are wrong.", skipped)
+        return self._skip(records)
+
+    def _leave_span(self) -> None:
+        self._state.span_ends, self._state.span_verdict = {}, "check"
+        self._guard.calm_down()
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        self._state.detectors, self._state.held = self._guard.state.tolist(), None
+        self._model.has_changed = True
+
+    def _start_hold(self, alarm: Alarm, labels: Labels) -> None:
         model, ripening, now = self._model, self.intake.ripening, self._runtime.now()
         retention = self._cluster.retention(self.intake.impressions.topic)
         expires = retention and int(ripening.places.items[0]["arrival"]) + retention
         reason = self._describe(alarm, labels)
         since = self._state.held.since if self._state.held else now
-        self._state.held, model.has_changed = (
-            Held(reason=reason, since=since, expires=expires),
-            True,
-        )
-        first = ripening.take(ripening.due_before(horizon))
-        np.maximum(first.deadlines, self._state.lifted_to, out=first.deadlines)
-        self.hold = Hold(alarm.cause, first, self._guard, model.joiner, self._join, horizon)
-        time_left = (
-            f" Kafka keeps them for {describe_duration(expires - now)} more." if expires else ""
-        )
+        self._state.held = Held(reason=reason, since=since, expires=expires)
+        model.has_changed = True
+        self.hold = Hold(alarm, self._guard, model.joiner, self._settling, self._regained_at)
+        time_left = ""
+        if expires:
+            time_left = f" Kafka keeps them for {describe_duration(max(expires - now, 0))} more."
         logger.error(
             "Learning is held. %s The impressions wait in Kafka.%s If this is the new normal, "
             "run `stream-ctr resume`.",
@@ -153,7 +184,7 @@ class Pipeline:
             counters = self._model.state.counters
             why = why_no_clicks(counters.clicks, counters.rejected_clicks, self._rejects)
             return f"No click has matched any impression. {why}"
-        run = labels[alarm.onset : alarm.first + 1]
+        run = labels[alarm.onset : alarm.certain + 1]
         shown, clicked = np.count_nonzero(run >= 0), np.count_nonzero(run == 1)
         cause = "a bot or a repeated feed" if alarm.cause == FLOODED else "the click feed"
         return (
@@ -161,32 +192,37 @@ class Pipeline:
             f"{shown * self._guard.rate:,.0f} were expected. Check for trouble with {cause}."
         )
 
-    def _scout(self, hold: Hold, horizon: int) -> bool:
-        ripening, held = self.intake.ripening, self._state.held
-        if ripe := ripening.due_before(horizon):
-            hold.look_at(ripening.take(ripe))
-        request = self._read_request()
-        if request and held and request.held_since == held.since:
+    def _scout(self, hold: Hold) -> bool:
+        intake, held = self.intake, self._state.held
+        ripe = 0 if hold.has_recovered else intake.ripening.due_before(intake.horizon)
+        has_more = intake.has_more_after(ripe)
+        if ripe:
+            batch = intake.ripening.take(ripe)
+            hold.look_at(batch, self._preview(batch.examples.rows, batch.arrivals, batch.deadlines))
+        is_over = hold.is_over(intake.horizon)
+        # An operator's answer covers all that is held, so first find how much that is.
+        request = self._read_request() if hold.has_recovered or not has_more else None
+        if request and held and request.held_since == held.since and hold.span_ends:
             logger.info("Resuming as an operator asked.")
             if request.verdict == "accept":
                 self._guard.forget()
-            self._end_hold(hold.scouted, request.verdict, horizon)
-        elif hold.is_over(horizon):
-            logger.info("Clicks are back. Taking the held impressions again.")
-            if hold.is_flowing and not self._guard.clicks:
+            self._end_hold(hold, hold.span_ends, request.verdict)
+        elif is_over and hold.has_gained:
+            logger.info("Missing clicks have come. Taking the held impressions again.")
+            self._regained_at = hold.gained_at + self._settling
+            self._end_hold(hold, {}, "check")
+        elif is_over:
+            logger.info("Clicks are normal again. Taking the held impressions again.")
+            if hold.cause == NEVER_CLICKED:
                 self._guard = hold.scout
-                self._guard.calm_down()
-            self._end_hold(hold.span_ends if hold.is_flowing else {}, "check", horizon)
+            self._end_hold(hold, hold.span_ends, "check")
         return bool(ripe) or self.hold is None
 
-    def _end_hold(self, span_ends: dict[int, int], verdict: Verdict, horizon: int) -> None:
-        state = self._state
-        if verdict == "skip":
-            self._guard.calm_down()
+    def _end_hold(self, hold: Hold, span_ends: dict[int, int], verdict: Verdict) -> None:
+        state, self.hold = self._state, None
         state.span_ends, state.span_verdict = span_ends, verdict
-        state.lifted_to = max(state.lifted_to, horizon - 1)
-        state.detectors, state.held = self._guard.state.tolist(), None
-        self.hold, self._model.has_changed = None, True
+        state.lifted_to = max(state.lifted_to, hold.clock - 1)
+        self._note_progress()
         self.intake.rewind()
 
 

@@ -69,7 +69,10 @@ class Ripening:
 
     @property
     def next_deadline(self) -> int:
-        return int(self._record_deadlines.items[0])
+        return self.deadline_of(0)
+
+    def deadline_of(self, record: int) -> int:
+        return int(self._record_deadlines.items[record])
 
     def due_before(self, time: int) -> int:
         return int(np.searchsorted(self._record_deadlines.items, time))
