@@ -10,7 +10,7 @@ from stream_ctr.examples import Records
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import PLACE, Arrived, Merger
+from stream_ctr.join.merge import Arrived, Merger, arrived
 from stream_ctr.sources.feed import Feed, Read
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import TopicPosition
@@ -76,21 +76,18 @@ class Lane:
 
     def _arrived(self, read: Read) -> Arrived:
         fetched, join = read.fetched, self._join
-        places = np.empty(len(fetched.values), PLACE)
-        places["partition"], places["offset"] = fetched.partition, fetched.offsets
-        places["size"] = np.fromiter(map(len, fetched.values), np.int64, len(places))
-        places["arrival"] = read.arrivals
+        records = arrived(fetched.partition, fetched.offsets, read.arrivals, fetched.values)
         # A record that we saw appear gets its whole window from then, however old its stamp.
         appeared = np.maximum(read.arrivals, read.absent_at - join.grace)
-        places["deadline"] = appeared + join.window + join.grace
-        return Arrived(places, fetched.values)
+        records.places["deadline"] = appeared + join.window + join.grace
+        return records
 
-    def _encode(self, arrived: Arrived) -> Iterator[Part]:
-        for encoded in self._encoder.encode_all(pack(arrived.values)) if arrived.values else ():
-            places = arrived.places[encoded.first : encoded.first + len(encoded.problems)]
+    def _encode(self, merged: Arrived) -> Iterator[Part]:
+        for encoded in self._encoder.encode_all(pack(merged.values)) if merged.values else ():
+            places = merged.places[encoded.first : encoded.first + len(encoded.problems)]
             rejects = {}
             for index in np.flatnonzero(encoded.problems).tolist():
-                record = arrived.values[encoded.first + index]
+                record = merged.values[encoded.first + index]
                 position = {name: int(places[index][name]) for name in ("partition", "offset")}
                 reason = self._encoder.explain(encoded.problems[index], record)
                 rejects[index] = Reject(self.feed.topic, position, reason, record)
