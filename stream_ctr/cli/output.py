@@ -29,7 +29,7 @@ def start_logging() -> None:
 
 
 def print_json(document: Mapping[str, Any]) -> None:
-    print(orjson.dumps(document).decode())
+    print(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY).decode())
 
 
 def print_report(report: Mapping[str, Any], *, as_json: bool) -> None:

@@ -118,6 +118,7 @@ class ModelSettings(Section):
 class Config(ModelSettings):
     store: str | None = Field(default=None, min_length=1, repr=False)
     model: ModelName | None = None
+    serve: bool = True  # whether the model may become the served one, by being the first
     rejects: Path | None = None
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     events: EventSettings = Field(default_factory=EventSettings)

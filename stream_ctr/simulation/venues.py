@@ -58,6 +58,7 @@ def _configure(store: str, model: str, kafka: str | None = None) -> Config:
     settings = {
         "store": store,
         "model": model,
+        "serve": False,
         "join.window": f"{WINDOW_MS}ms",
         "join.grace": "1s",
         "kafka.servers": kafka,

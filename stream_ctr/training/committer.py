@@ -39,13 +39,15 @@ class Committer:
         runtime: Runtime,
         before_commit: Callable[[], None],
         patience: int | None,
+        *,
+        may_serve: bool,
     ) -> None:
         self._model, self._store, self._lease, self._runtime = model, store, lease, runtime
         self._before_commit, self._patience = before_commit, patience
         self._journal = Journal(store, model.state.model, lease.token)
         self._journal.refresh()
         self._served = catalog.served_model(store)
-        self._catalogued = False
+        self._may_serve, self._catalogued = may_serve, False
         self._finished_at = self._checked_at = runtime.now()
         self._commit_time = self._snapshot_time = self._checks = 0
 
@@ -128,7 +130,7 @@ class Committer:
         """List the model. After a flush, also put back the choice of which one is served."""
         state = self._model.state
         catalog.list_model(self._store, state.model)
-        if self._served or state.has_both_labels:
+        if self._served or (state.has_both_labels and self._may_serve):
             self._served = catalog.serve_if_first(self._store, self._served or state.model)
             self._catalogued = True
 

@@ -13,9 +13,7 @@ logger = logging.getLogger(__name__)
 _OVERLAP = 10 * MINUTE
 
 
-def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip_gap: bool) -> bool:
-    """Returns whether a gap was skipped."""
-    skipped = False
+def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip_gap: bool) -> None:
     for role, topic in (("impressions", kafka.impressions_topic), ("clicks", kafka.clicks_topic)):
         topic_id = cluster.extent(topic).topic_id
         position = state.topics.get(f"{role}:{topic}")
@@ -31,9 +29,7 @@ def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip
                 position.arrivals, state.guard.span_ends = {}, {}
             position.topic_id, position.offsets = topic_id, gap.resume_at
             state.counters.lost_offsets += gap.lost
-            skipped = True
         state.topics[f"{role}:{topic}"] = position
-    return skipped
 
 
 def _first_position(
@@ -46,9 +42,10 @@ def _first_position(
     since = max(backfill.ends_at - _OVERLAP, backfill.covered_to) - join.skew - join.grace
     found = cluster.offsets_at(topic, since - (role == "clicks") * (join.skew + join.grace))
     offsets = {partition: offset for partition, (offset, _) in found.items()}
-    position = TopicPosition(topic_id=topic_id, offsets=offsets, covered_to=backfill.covered_to)
+    position = TopicPosition(topic_id=topic_id, offsets=offsets)
     if role == "clicks":
         return position, None
+    position.covered_to = backfill.covered_to
     logger.info(
         "Going on from the replayed logs, which ended at %s.", describe_time(backfill.ends_at)
     )

@@ -1,21 +1,17 @@
 """Brings both topics into a model's join: clicks ahead, and impressions as far as there is room."""
 
-import logging
 from collections.abc import Iterator
 
 from stream_ctr.config import SECOND, KafkaSettings
 from stream_ctr.features.encoder import Encoder
-from stream_ctr.features.shapes import CLICK, IMPRESSION, Shape
-from stream_ctr.sources.feed import LAST_PARTITION, GapError, find_gap
+from stream_ctr.features.shapes import Shape, topic_shapes
+from stream_ctr.sources.feed import LAST_PARTITION
 from stream_ctr.sources.topics import Cluster
-from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.lane import Lane, Part
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.ripening import Batch, Ripening
 from stream_ctr.training.runtime import Runtime
-
-logger = logging.getLogger(__name__)
 
 CLICKS_AHEAD = 1 << 19  # beyond this many held, clicks are read only as impressions need them
 CLICKS_WHILE_HELD = 1 << 23
@@ -39,8 +35,9 @@ class Intake:
             encoder = Encoder(settings.features, shape)
             return Lane(cluster, topic, position, encoder, settings.join, runtime.now)
 
-        self._impression_lane = follow("impressions", kafka.impressions_topic, IMPRESSION)
-        self._click_lane = follow("clicks", kafka.clicks_topic, CLICK)
+        impression, click = topic_shapes(model.state.topic_events, kafka)
+        self._impression_lane = follow("impressions", kafka.impressions_topic, impression)
+        self._click_lane = follow("clicks", kafka.clicks_topic, click)
         self.impressions, self.clicks = self._impression_lane.feed, self._click_lane.feed
         self.ripening = Ripening()
         self.horizon = 0  # the join has every click that arrived before this time
@@ -134,24 +131,3 @@ class Intake:
     def close(self) -> None:
         self.impressions.close()
         self.clicks.close()
-
-
-def find_positions(model: Model, cluster: Cluster, kafka: KafkaSettings, *, skip_gap: bool) -> None:
-    """Start new topics from their oldest record, and check that known ones still reach back."""
-    topics = model.state.topics
-    for role, topic in (("impressions", kafka.impressions_topic), ("clicks", kafka.clicks_topic)):
-        topic_id = cluster.extent(topic).topic_id
-        known = topics.get(f"{role}:{topic}")
-        if known is None:
-            topics[f"{role}:{topic}"] = TopicPosition(
-                topic_id=topic_id, offsets=cluster.starts(topic)
-            )
-        elif gap := find_gap(cluster, topic, known.topic_id, known.offsets):
-            if not skip_gap:
-                raise GapError(gap)
-            logger.warning("%s Skipping the gap.", gap.description)
-            if known.topic_id != topic_id:
-                known.arrivals, model.state.guard.span_ends = {}, {}
-            known.topic_id, known.offsets = topic_id, gap.resume_at
-            model.state.counters.lost_offsets += gap.lost
-            model.has_changed = True

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ctr.config import JoinSettings
-from stream_ctr.examples import Records
+from stream_ctr.examples import NO_ID, Records
 from stream_ctr.features.encoder import Encoded, Encoder
+from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import pack
 from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import Arrived, Merger, arrived
@@ -85,8 +86,11 @@ class Lane:
     def _encode(self, merged: Arrived) -> Iterator[Part]:
         for encoded in self._encoder.encode_all(pack(merged.values)) if merged.values else ():
             places = merged.places[encoded.first : encoded.first + len(encoded.problems)]
+            if covered_to := self._position.covered_to:
+                # Replayed logs had these. Without an id they get no label, and so are not learned.
+                encoded.examples.rows["id"][encoded.examples.rows["ts"] <= covered_to] = NO_ID
             rejects = {}
-            for index in np.flatnonzero(encoded.problems).tolist():
+            for index in np.flatnonzero(encoded.problems > ACCEPTED).tolist():
                 record = merged.values[encoded.first + index]
                 position = {name: int(places[index][name]) for name in ("partition", "offset")}
                 reason = self._encoder.explain(encoded.problems[index], record)

@@ -14,9 +14,10 @@ from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import REQUEST, read_head, record_of
 from stream_ctr.store.state import Request
-from stream_ctr.training.intake import find_positions
+from stream_ctr.training.handover import find_positions
 from stream_ctr.training.model import Model, OnLearned
 from stream_ctr.training.pipeline import Pipeline
+from stream_ctr.training.progress import Progress
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Session, Trainer
@@ -26,7 +27,6 @@ logger = logging.getLogger(__name__)
 _FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
 _IDLE_PAUSE = SECOND // 50
 _FETCH_PAUSE = SECOND // 500
-_PROGRESS_INTERVAL = 10 * SECOND
 
 
 def train(
@@ -102,10 +102,13 @@ class LiveTraining:
         self, session: Session, ends: tuple[dict[int, int], dict[int, int]] | None, skip_gap: bool
     ) -> None:
         (model, committer), runtime, config = session, self._runtime, self._config
+        # A restart that forgets its config would otherwise reject every event, and move on.
+        if config.events.model_fields_set:
+            model.state.topic_events = config.events
+        model.has_changed = model.version is None or skip_gap
         runtime.persist(
-            lambda: find_positions(model, self._cluster, config.kafka, skip_gap=skip_gap)
+            lambda: find_positions(model.state, self._cluster, config.kafka, skip_gap=skip_gap)
         )
-        model.has_changed |= model.version is None
         pipeline = Pipeline(
             model,
             self._cluster,
@@ -116,7 +119,7 @@ class LiveTraining:
             self._on_learned,
         )
         intake = pipeline.intake
-        progress = _Progress(model, pipeline, runtime)
+        progress = Progress(model, intake, runtime)
         held_since = None
 
         def turn() -> bool:
@@ -160,40 +163,3 @@ class LiveTraining:
             return None
         with damage_reported():
             return Request.parse(stored) if stored else None
-
-
-class _Progress:
-    """A line in the log now and then, while there is progress to tell of."""
-
-    def __init__(self, model: Model, pipeline: Pipeline, runtime: Runtime) -> None:
-        self._model, self._intake, self._runtime = model, pipeline.intake, runtime
-        self._told_at, self._learned, self._told_waiting = (
-            runtime.now(),
-            model.state.counters.learned,
-            False,
-        )
-        join = model.state.settings.join
-        logger.info(
-            "Training the model %r, which has learned %s impressions. Each new one waits %s for its click.",
-            model.state.model,
-            f"{self._learned:,}",
-            describe_duration(join.window + join.grace),
-        )
-
-    def update(self) -> None:
-        now, learned = self._runtime.now(), self._model.state.counters.learned
-        if now - self._told_at < _PROGRESS_INTERVAL:
-            return
-        ripening = self._intake.ripening
-        if learned > self._learned:
-            rate = (learned - self._learned) * SECOND / (now - self._told_at)
-            loss = self._model.metrics.figures()["log_loss"]
-            lag = self._intake.impressions.lag + len(ripening)
-            logger.info(
-                f"Learned {learned:,} ({rate:,.0f} a second), log loss {loss:.4f}, {lag:,} waiting."
-            )
-        elif len(ripening) and not self._told_waiting and ripening.next_deadline > now:
-            self._told_waiting = True
-            wait = describe_duration(ripening.next_deadline - now)
-            logger.info("The next impression is ripe in %s.", wait)
-        self._told_at, self._learned = now, learned

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ctr.config import Config, describe_duration
-from stream_ctr.examples import Records
+from stream_ctr.examples import NO_ID, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Labels, Times
@@ -127,6 +127,7 @@ class Pipeline:
         model, batch = self._model, self.intake.take(records)
         rows, deadlines = batch.examples.rows, np.maximum(batch.deadlines, self._state.lifted_to)
         model.count(model.joiner.join(rows, batch.arrivals, deadlines), "pending")
+        model.state.counters.duplicates += int(np.count_nonzero(rows["id"] == NO_ID))
         if watched:
             self._guard.watch(rows["label"].copy(), batch.arrivals)
         model.learn(batch.examples, self._on_learned)

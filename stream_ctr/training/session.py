@@ -55,9 +55,12 @@ class Trainer:
 
         runtime.persist(lambda: self._acquire(lease), self._patience)
         stop_renewing = runtime.repeat(PULSE_INTERVAL, renew)
+        session = None
         try:
-            yield runtime.persist(lambda: self._open(lease), self._patience)
+            yield (session := runtime.persist(lambda: self._open(lease), self._patience))
         finally:
+            if session and session.model.version:
+                self._lineage = session.model.state.lineage
             stop_renewing()
             with suppress(StreamCtrError):  # it will expire
                 lease.release()
@@ -114,10 +117,15 @@ class Trainer:
         def before_commit() -> None:
             alerts.update()
             self._rejects.flush()
-            self._lineage = model.state.lineage if model.version else self._lineage
 
         committer = Committer(
-            model, self._store, lease, self._runtime, before_commit, self._patience
+            model,
+            self._store,
+            lease,
+            self._runtime,
+            before_commit,
+            self._patience,
+            may_serve=self._config.serve,
         )
         return Session(model, committer)
 

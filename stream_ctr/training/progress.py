@@ -1,0 +1,47 @@
+"""A line in the log now and then, while there is progress to tell of."""
+
+import logging
+
+from stream_ctr.config import SECOND, describe_duration
+from stream_ctr.training.intake import Intake
+from stream_ctr.training.model import Model
+from stream_ctr.training.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_INTERVAL = 10 * SECOND
+
+
+class Progress:
+    def __init__(self, model: Model, intake: Intake, runtime: Runtime) -> None:
+        self._model, self._intake, self._runtime = model, intake, runtime
+        self._told_at, self._learned, self._told_waiting = (
+            runtime.now(),
+            model.state.counters.learned,
+            False,
+        )
+        join = model.state.settings.join
+        logger.info(
+            "Training the model %r, which has learned %s impressions. Each new one waits %s for its click.",
+            model.state.model,
+            f"{self._learned:,}",
+            describe_duration(join.window + join.grace),
+        )
+
+    def update(self) -> None:
+        now, learned = self._runtime.now(), self._model.state.counters.learned
+        if now - self._told_at < _INTERVAL:
+            return
+        ripening = self._intake.ripening
+        if learned > self._learned:
+            rate = (learned - self._learned) * SECOND / (now - self._told_at)
+            loss = self._model.metrics.figures()["log_loss"]
+            lag = self._intake.impressions.lag + len(ripening)
+            logger.info(
+                f"Learned {learned:,} ({rate:,.0f} a second), log loss {loss:.4f}, {lag:,} waiting."
+            )
+        elif len(ripening) and not self._told_waiting and ripening.next_deadline > now:
+            self._told_waiting = True
+            wait = describe_duration(ripening.next_deadline - now)
+            logger.info("The next impression is ripe in %s.", wait)
+        self._told_at, self._learned = now, learned
