@@ -1,4 +1,7 @@
-"""Streaming click-through-rate prediction. `Scorer` ranks items with a model that is being trained."""
+"""Streaming click-through-rate prediction.
+
+`Scorer` ranks items with a model that is being trained, and `Producer` logs what it learns from.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from stream_ctr.errors import (
     ConfigError,
     CorruptModelError,
+    DeliveryError,
+    EventError,
     ModelNotFoundError,
     RequestError,
     StreamCtrError,
@@ -13,12 +18,16 @@ from stream_ctr.errors import (
 )
 
 if TYPE_CHECKING:
+    from stream_ctr.producer.producer import Producer
     from stream_ctr.scoring.scorer import Ranked, Scorer
 
 __all__ = [
     "ConfigError",
     "CorruptModelError",
+    "DeliveryError",
+    "EventError",
     "ModelNotFoundError",
+    "Producer",
     "Ranked",
     "RequestError",
     "Scorer",
@@ -27,7 +36,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without NumPy and Numba.
-_LAZY = {"Ranked": "scoring.scorer", "Scorer": "scoring.scorer"}
+_LAZY = {"Producer": "producer.producer", "Ranked": "scoring.scorer", "Scorer": "scoring.scorer"}
 
 
 def __getattr__(name: str) -> Any:

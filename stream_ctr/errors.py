@@ -1,6 +1,6 @@
 """Exceptions, divided by whose fault they are.
 
-A bad event is no exception: it is counted and set aside, and the rest carries on.
+A bad event that we read is no exception: it is counted and set aside, and the rest carries on.
 """
 
 
@@ -20,6 +20,10 @@ class RequestError(StreamCtrError, ValueError):
     """The context or items given to a scorer cannot be scored."""
 
 
+class EventError(StreamCtrError, ValueError):
+    """What was given to a producer would not make a valid event. Nothing of it was logged."""
+
+
 class ModelNotFoundError(StreamCtrError):
     """The store holds no such model, or none that is fit to serve yet."""
 
@@ -30,6 +34,14 @@ class CorruptModelError(StreamCtrError):
 
 class UnavailableError(StreamCtrError):
     """The store or Kafka did not answer, or has no room. Trying again later may work."""
+
+
+class DeliveryError(StreamCtrError):
+    """A producer's events did not reach `topic`. It gave up on `lost` of them, and keeps the rest."""
+
+    def __init__(self, message: str, topic: str = "", lost: int = 0) -> None:
+        super().__init__(message)
+        self.topic, self.lost = topic, lost
 
 
 class LeaseLostError(StreamCtrError):
