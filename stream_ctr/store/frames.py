@@ -84,7 +84,8 @@ def damage_reported() -> Iterator[None]:
         OverflowError,
         struct.error,
     ) as error:
+        reason = str(error).partition("\n")[0][:200] or type(error).__name__
         raise CorruptModelError(
-            f"The stored model is damaged ({str(error).splitlines()[0][:200]}). A running trainer "
-            "writes it again; otherwise restore the store from a copy, or train a new model."
+            f"The stored model is damaged ({reason}). A running trainer writes it again; "
+            "otherwise restore the store from a copy, or train a new model."
         ) from None
