@@ -1,12 +1,15 @@
 """Where models are kept: Redis, or an SQLite file."""
 
 import os
+import re
 from pathlib import Path
 
 from stream_ctr.errors import ConfigError
 from stream_ctr.store.base import Store
 
-_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+# Taken for a file's name, these would train into a stray file, and might show a password.
+_MISTYPED_URL = re.compile(r"rediss?:.*|[^/]*:[0-9]+(/[0-9]*)?|[^/]*:[^/]*@.*")
 
 
 def is_url(address: str) -> bool:
@@ -16,11 +19,11 @@ def is_url(address: str) -> bool:
 def open_store(address: str | os.PathLike[str]) -> Store:
     """Nothing is connected to, or made, until the store is used."""
     address = os.fspath(address)
-    if not is_url(address):
+    if address and not is_url(address) and not _MISTYPED_URL.fullmatch(address):
         from stream_ctr.store.sqlite import SqliteStore
 
-        return SqliteStore(Path(address).expanduser())
-    if address.partition("://")[0] not in _REDIS_SCHEMES:
+        return SqliteStore(Path(os.path.expanduser(address)))  # noqa: PTH111 - Path's can raise
+    if not address.startswith(_REDIS_SCHEMES):
         raise ConfigError("A store is a file's path, or a URL such as redis://localhost:6379/0.")
     from stream_ctr.store.redis import RedisStore
 

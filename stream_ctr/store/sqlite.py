@@ -73,7 +73,11 @@ class SqliteStore(Store):
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection | None]:
-        if not self._path.exists():
+        try:
+            exists = self._path.exists()
+        except OSError as error:
+            raise ConfigError(f"Cannot use the store {self.address}: {error.strerror}.") from None
+        if not exists:
             yield None
             return
         with self._connection("rw") as database:  # SQLite falls back to read-only by itself
