@@ -12,7 +12,7 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
-from stream_ctr.errors import ConfigError, ModelNotFoundError, StreamCtrError
+from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError, StreamCtrError
 from stream_ctr.scoring.kernel import Weights
 from stream_ctr.scoring.served import Draft, Patch, Served
 from stream_ctr.store import open_store
@@ -35,6 +35,8 @@ class _Spare(NamedTuple):
 
 class Mirror:
     def __init__(self, address: str, model: str | None, cache: Path | None, wait: float) -> None:
+        if cache and cache.resolve() == Path(address).resolve():
+            raise ConfigError(f"The cache would overwrite the store {cache}. Give it another path.")
         self.problem: str | None = None  # why the store cannot be followed just now
         self._address, self._cache = address, cache
         self._store = open_store(address)
@@ -105,7 +107,8 @@ class Mirror:
                 patches = [draft.patch(frame) for frame in frames]
                 self.served = draft.finish(served)
             self._spare = _Spare(served.weights, weakref.ref(served), patches)
-        except HistoryMovedError:  # we fell behind the log, or a failover rewrote it
+        except (HistoryMovedError, CorruptModelError):
+            # We fell behind the log, a failover rewrote it, or a snapshot may cover its damage.
             del draft
             self.served = self._load(served.state.model, served)
 

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 Fields = Mapping[str, Any]
 
 _MOST_LOGGED_FIELDS = 200
+_NOTHING_AMISS = FieldCheck(frozenset(), frozenset(), knows_items=True)
 
 
 @dataclass(slots=True)
@@ -83,11 +84,11 @@ class Scorer:
         self, context: Fields | None, items: Iterable[Fields], k: int | None = None
     ) -> list[Ranked]:
         """The best `k` items, or all of them, best first. Ties stay in the order given."""
-        if k is not None and k < 0:
-            raise RequestError(f"k should be 0 or more, not {k}.")
+        if k is not None and not (hasattr(k, "__index__") and k >= 0):
+            raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.")
         served, candidates = self._served(), _as_list(items)
         scores, check = self._score(served, context, candidates)
-        if candidates and not check.knows_items:
+        if not check.knows_items:
             raise _items_unknown(served, check)
         order, version = (-scores).argsort(kind="stable")[:k], served.version
         return [
@@ -140,6 +141,8 @@ class Scorer:
     def _score(
         self, served: Served, context: Fields | None, items: list[Fields]
     ) -> tuple[NDArray[np.float64], FieldCheck]:
+        if not items:  # to a desk, its fields would look like those of one empty item
+            return np.empty(0), _NOTHING_AMISS
         if len(items) > MAX_REQUEST_ITEMS:
             raise RequestError(
                 f"{len(items):,} items are over the limit of {MAX_REQUEST_ITEMS:,} a call."
