@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stream_ctr import Scorer, UnavailableError
-from stream_ctr.config import SECOND, Config
+from stream_ctr.config import HOUR, MINUTE, SECOND, Config
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.history import sequence_of
 from stream_ctr.store.lease import HOLDER, read_pulse
@@ -191,6 +191,28 @@ def test_while_redis_is_full_the_last_model_serves_and_nothing_is_lost(shop, ser
         server.client.config_set("maxmemory", 0)
         shop.await_in(scorer)
         shop.assert_learned_once(server.url, scorer)
+
+
+def test_commits_are_prompt_again_after_a_long_outage(server):
+    class AnHourAway(Runtime):
+        skipped = 0
+
+        def now(self):
+            return super().now() + self.skipped
+
+        def sleep(self, _):
+            self.skipped += HOUR
+            server.client.config_set("maxmemory", 0)
+
+    runtime = AnHourAway()
+    with teaching(server.url, runtime=runtime) as teacher:
+        teacher.teach()
+        server.client.config_set("maxmemory", 1)
+        teacher.teach()
+        assert runtime.skipped == HOUR
+        teacher.learn_traffic()
+        runtime.skipped += MINUTE
+        assert teacher.committer.is_due(busy=True)
 
 
 def evict_everything(server):
