@@ -1,0 +1,1 @@
+"""Long runs on real services, started by scripts/chaos and scripts/soak."""
