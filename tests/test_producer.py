@@ -23,7 +23,7 @@ from stream_ctr.features.problems import ACCEPTED, MAX_DEPTH, MAX_RECORD_BYTES
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import IMPRESSION, REQUEST
 from stream_ctr.features.times import YEAR_2200
-from stream_ctr.scoring.requests import to_json
+from stream_ctr.features.to_json import to_json
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_topics import Layout, ensure_topics
 from tests.events import START_MS, assert_all_accounted_for, replay_events, run_json, traffic

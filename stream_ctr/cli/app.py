@@ -14,6 +14,7 @@ from stream_ctr.cli.replay import replay
 from stream_ctr.cli.resume import resume
 from stream_ctr.cli.simulate import simulate
 from stream_ctr.cli.status import status
+from stream_ctr.cli.topics import topics
 from stream_ctr.cli.train import train
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, check, replay, train, status, resume, simulate):
+for command in (demo, check, replay, train, status, resume, simulate, topics):
     app.command()(command)
 
 

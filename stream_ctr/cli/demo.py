@@ -6,7 +6,6 @@ import typer
 
 from stream_ctr.cli import options
 from stream_ctr.cli.output import print_json
-from stream_ctr.cli.simulate import was_typed
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def demo(
             "--live needs --kafka HOST:PORT and --store redis://HOST:PORT/0. "
             f"In a clone, this starts both and sets their variables: {_START_SERVICES}"
         )
-    if not live and (was_typed(context, "kafka") or was_typed(context, "store")):
+    if not live and (options.was_typed(context, "kafka") or options.was_typed(context, "store")):
         raise ConfigError("The demo uses --kafka and --store only with --live.")
     from rich.console import Console
 

@@ -85,3 +85,9 @@ def check_labels_given(config: "Config", logs: list[str] | None, clicks: list[st
         raise ConfigError("Say where the labels are: --clicks LOG, or --label COLUMN.")
     if clicks and not logs:
         raise ConfigError("--clicks needs the impression logs too.")
+
+
+def was_typed(context: typer.Context, flag: str) -> bool:
+    """Whether a value is from the command line, as opposed to a STREAM_CTR_* variable."""
+    source = context.get_parameter_source(flag)
+    return source is not None and source.name == "COMMANDLINE"

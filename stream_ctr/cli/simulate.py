@@ -35,12 +35,6 @@ def _number(text: str, least: float, most: float = 10**15) -> Any:
     return typer.Option(metavar="N", callback=check, help=text)
 
 
-def was_typed(context: typer.Context, flag: str) -> bool:
-    """Whether a value is from the command line, as opposed to a STREAM_CTR_* variable."""
-    source = context.get_parameter_source(flag)
-    return source is not None and source.name == "COMMANDLINE"
-
-
 def simulate(
     context: typer.Context,
     out: Annotated[
@@ -80,7 +74,7 @@ def simulate(
     """Make a shop's traffic: log files at once, or Kafka records in real time."""
     if out is None and not kafka:
         raise ConfigError("Say where the traffic goes: --out FOLDER, or --kafka HOST:PORT.")
-    if out is not None and was_typed(context, "kafka"):
+    if out is not None and options.was_typed(context, "kafka"):
         raise ConfigError("Give --out or --kafka, not both.")
     from stream_ctr.cli.signals import stoppable_runtime
 

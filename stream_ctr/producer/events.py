@@ -13,7 +13,7 @@ import orjson
 
 from stream_ctr.errors import EventError, RequestError
 from stream_ctr.features.problems import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, explain
-from stream_ctr.scoring.requests import to_json
+from stream_ctr.features.to_json import to_json
 from stream_ctr.sources.kafka_publisher import Record
 
 Id = str | SupportsIndex | UUID

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from stream_ctr.config import SECOND
 from stream_ctr.errors import RequestError
 from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
+from stream_ctr.features.to_json import to_json
 from stream_ctr.scoring.mirror import Mirror
-from stream_ctr.scoring.requests import to_json
 from stream_ctr.scoring.served import Served
 from stream_ctr.scoring.vocabulary import FieldCheck
 
