@@ -12,11 +12,11 @@ import vowpalwabbit
 from stream_ctr.config import LearnerSettings
 from stream_ctr.examples import EXAMPLE, MAX_FEATURES, UNLABELLED, Examples
 from stream_ctr.features.records import pack
-from stream_ctr.learner.formulas import WIDTH, N, Z, table_rows
+from stream_ctr.learner.formulas import WIDTH, N, Rates, Z, table_rows, weight
 from stream_ctr.learner.ftrl import Learner
 from tests.encoding import ROW, Bench
 from tests.reference.encoder import Example
-from tests.reference.ftrl import BIAS, Ftrl, vectors
+from tests.reference.ftrl import BIAS, Ftrl, emphasised, vectors
 
 BITS = 8
 
@@ -67,7 +67,8 @@ def test_predictions_and_state_agree_with_the_paper(settings, most_crossed):
     examples = random_examples(1200, most_crossed=most_crossed)
     learner, paper = new_learner(**settings), Ftrl(**LearnerSettings(**settings).model_dump())
     expected = [
-        paper.step(x, one.label) for x, one in zip(vectors(examples), examples, strict=True)
+        paper.step(emphasised(x, paper), one.label)
+        for x, one in zip(vectors(examples), examples, strict=True)
     ]
     np.testing.assert_allclose(learner.learn(as_arrays(examples)), expected, rtol=1e-7)
     state = [(paper.z[slot], paper.n[slot]) for slot in [*range(1 << BITS), BIAS]]
@@ -76,13 +77,16 @@ def test_predictions_and_state_agree_with_the_paper(settings, most_crossed):
 
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0.02, 0.1), (1, 5)])
 def test_predictions_agree_with_vowpal_wabbit(l1, l2):
-    examples = random_examples(1200)
+    examples, settings = random_examples(1200), {"alpha": 0.2, "beta": 0.3, "l1": l1, "l2": l2}
+    paper = Ftrl(**settings)  # only to work out the feature values
     peer = vowpalwabbit.Workspace(
-        f"--ftrl --ftrl_alpha 0.5 --ftrl_beta 0.1 --l1 {l1} --l2 {l2} "
+        f"--ftrl --ftrl_alpha {paper.alpha} --ftrl_beta {paper.beta} --l1 {l1} --l2 {l2} "
         "--loss_function logistic --link logistic --noconstant --quiet"
     )
     expected = []
-    for x, one in zip(vectors(examples), examples, strict=True):
+    for base, one in zip(vectors(examples), examples, strict=True):
+        x = emphasised(base, paper)
+        paper.step(x, one.label)
         # It takes a name that is a number as the slot itself, so nothing collides.
         features = " ".join(f"{1 << BITS if i == BIAS else i}:{value}" for i, value in x.items())
         parsed = peer.parse(f"{2 * one.label - 1} | {features}")
@@ -90,8 +94,46 @@ def test_predictions_agree_with_vowpal_wabbit(l1, l2):
         expected.append(parsed.get_simplelabel_prediction())
         peer.finish_example(parsed)
     peer.finish()
-    found = new_learner(l1=l1, l2=l2).learn(as_arrays(examples))
+    found = new_learner(**settings).learn(as_arrays(examples))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_served_weights_give_the_next_prediction():
+    *examples, last = random_examples(1200)
+    learner = new_learner()
+    learner.learn(as_arrays(examples))
+    table = learner.table
+    served = weight(table[:, Z], np.sqrt(table[:, N]), Rates.of(LearnerSettings()))
+    *_, x = vectors([*examples, last])
+    logit = sum(value * served[-1 if i == BIAS else i] for i, value in x.items())
+    np.testing.assert_allclose(learner.learn(as_arrays([last])), [1 / (1 + np.exp(-logit))])
+
+
+def test_emphasis_stops_growing_with_the_weight():
+    learner, paper = new_learner(), Ftrl(**LearnerSettings().model_dump())
+    for slot, z in ((1, -60.0), (2, 50.0)):
+        learner.table[slot, [Z, N]] = paper.z[slot], paper.n[slot] = z, 4.0
+    assert min(paper.weight(1), -paper.weight(2)) > 2
+    examples = [example(0, plain=[1, 2])]
+    expected = [paper.step(emphasised(x, paper), 0) for x in vectors(examples)]
+    np.testing.assert_allclose(learner.learn(as_arrays(examples)), expected)
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.25])
+@pytest.mark.parametrize("fields", [3, 90])
+def test_default_settings_make_little_of_pure_noise(fields, rate):
+    chance, count = np.random.default_rng(0), 50_000
+    rows = np.zeros(count, EXAMPLE)
+    rows["plain"], rows["label"] = fields, chance.random(count) < rate
+    slots = 2 * np.arange(fields) + chance.integers(2, size=(count, fields))
+    found = new_learner().learn(Examples(rows, slots.astype(np.uint32).ravel(), np.empty(0)))
+    clicks = rows["label"]
+
+    def loss(probabilities):
+        return -np.log(np.where(clicks, probabilities, 1 - probabilities)).mean()
+
+    assert loss(found) < 1.06 * loss(clicks.mean())
+    assert found.mean() == pytest.approx(clicks.mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("size", [1, 7, 999])

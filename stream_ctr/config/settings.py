@@ -81,8 +81,8 @@ class FeatureSettings(Section):
 
 
 class LearnerSettings(Section):
-    alpha: float = Field(default=0.5, ge=1e-6, le=1000)
-    beta: float = Field(default=0.1, ge=0)
+    alpha: float = Field(default=0.2, ge=1e-6, le=1000)
+    beta: float = Field(default=0.3, ge=0)
     l1: float = Field(default=0.02, ge=0)
     l2: float = Field(default=0.1, ge=0)
 

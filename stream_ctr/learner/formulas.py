@@ -6,9 +6,14 @@ import numpy as np
 
 from stream_ctr.config import LearnerSettings
 
-WARM_UP_EXAMPLES = 1000  # feature values are frozen after these
+WARM_UP_EXAMPLES = 1000  # the base values of features are frozen after these
 Z, N = range(2)  # the table's columns
 WIDTH = 2
+
+# Stored models are served with these, so changing one changes the format.
+_NEW_EMPHASIS = 2.0
+_STRONG_EMPHASIS = 2.0
+_STRONGEST_WEIGHT = 2.0  # a cap, as a larger value would otherwise keep enlarging its own steps
 
 
 class Rates(NamedTuple):
@@ -28,14 +33,30 @@ def table_rows(bits: int) -> int:
     return (1 << bits) + 1
 
 
-def weight(z: Any, root_n: Any, rates: Rates) -> Any:
+def proximal_weight(z: Any, root_n: Any, rates: Rates) -> Any:
     """The closed form of McMahan et al. 2013, Algorithm 1, for numbers or arrays."""
     shrunk = np.minimum(np.maximum(z, -rates.l1), rates.l1) - z
     return shrunk / ((rates.beta + root_n) * rates.inverse_alpha + rates.l2)
 
 
+def emphasis(proximal: Any, root_n: Any) -> Any:
+    """What a feature's base value is multiplied by, from 1 to 7, given its slot's state.
+
+    A slot learns faster while it is new, and once its weight shows that it matters. That lets
+    alpha be low for the rest: common features with little to say, whose steps are mostly noise.
+    """
+    strength = np.minimum(np.abs(proximal), _STRONGEST_WEIGHT)
+    return 1.0 + _NEW_EMPHASIS / (1.0 + root_n) + _STRONG_EMPHASIS * strength
+
+
+def weight(z: Any, root_n: Any, rates: Rates) -> Any:
+    """The served weight: what a slot adds to the logit for each unit of base value."""
+    proximal = proximal_weight(z, root_n, rates)
+    return proximal * emphasis(proximal, root_n)
+
+
 def feature_values(examples: int, plain: int, crossed: int) -> tuple[float, float]:
-    """The value of a plain feature and of a cross, from their totals over the first examples.
+    """The base value of a plain feature and of a cross, from their totals in the first examples.
 
     They give a typical example a length of 1, so that one learning rate suits any number of
     fields. Scaling each example by its own length would let a stray field shift every score.

@@ -15,12 +15,14 @@ from stream_ctr.learner.formulas import (
     N,
     Rates,
     Z,
+    emphasis,
     feature_values,
-    weight,
+    proximal_weight,
 )
 from stream_ctr.learner.logit import sigmoid, to_fixed, to_logit
 
-inline(weight)
+inline(proximal_weight)
+inline(emphasis)
 inline(feature_values)
 
 Floats = NDArray[np.float64]
@@ -117,7 +119,8 @@ def _learn(
         total = 0
         for index in range(padded):
             root[index] = math.sqrt(n[index])
-            w[index] = weight(z[index], root[index], rates)
+            w[index] = proximal_weight(z[index], root[index], rates)
+            x[index] *= emphasis(w[index], root[index])
             total += to_fixed(w[index] * x[index])
         probabilities[learned] = sigmoid(to_logit(total))
         error = probabilities[learned] - row["label"]

@@ -30,6 +30,14 @@ class Ftrl:
         return p
 
 
+def emphasised(x, ftrl):
+    """The values that `ftrl` is given for `x`: larger for new slots and for large weights."""
+    return {
+        i: value * (1 + 2 / (1 + math.sqrt(ftrl.n[i])) + 2 * min(abs(ftrl.weight(i)), 2))
+        for i, value in x.items()
+    }
+
+
 def vectors(examples):
     """Each example as a sparse vector, scaled by the mean feature counts of the first thousand."""
     plain = crossed = 0
