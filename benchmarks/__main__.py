@@ -6,11 +6,14 @@ import os
 import signal
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
-from benchmarks import latency, live, memory, rank, replay
-from benchmarks.report import BenchmarkError, describe_machine, progress, render
+from benchmarks import accuracy, latency, live, memory, rank, replay
+from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
 
 BENCHMARKS = {"replay": replay, "memory": memory, "rank": rank, "live": live, "latency": latency}
+ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
+NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [name for name in BENCHMARKS if name != "memory"]
 
 
@@ -19,18 +22,31 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "names",
         nargs="*",
-        metavar="|".join(BENCHMARKS),
+        metavar="|".join(NAMES),
         help=f"what to run (default: {' '.join(DEFAULTS)})",
     )
     sizes = ", ".join(f"{name} {module.EVENTS:,}" for name, module in BENCHMARKS.items())
     parser.add_argument("--events", type=int, metavar="N", help=f"events to learn ({sizes})")
+    parser.add_argument(
+        "--data", type=Path, metavar="FOLDER", help=f"for {ACCURACY}: {accuracy.FOLDER_HELP}"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
-        parser.error(f"no benchmark {unknown[0]!r}. There are: {', '.join(BENCHMARKS)}")
+    if unknown := [name for name in arguments.names if name not in NAMES]:
+        parser.error(f"no benchmark {unknown[0]!r}. There are: {', '.join(NAMES)}")
     if arguments.events is not None and arguments.events < 1000:
         parser.error("--events should be at least 1000")
+    if ACCURACY in arguments.names and arguments.data is None:
+        parser.error(f"{ACCURACY} needs --data FOLDER, {accuracy.FOLDER_HELP}")
+    if ACCURACY not in arguments.names and arguments.data is not None:
+        parser.error(f"--data is only for {ACCURACY}")
     return arguments
+
+
+def run(name: str, arguments: argparse.Namespace) -> Table:
+    if name == ACCURACY:
+        return accuracy.run(arguments.data)
+    return BENCHMARKS[name].run(arguments.events or BENCHMARKS[name].EVENTS)
 
 
 def main() -> None:
@@ -48,7 +64,7 @@ def main() -> None:
     for name in arguments.names or DEFAULTS:
         progress(f"Running {name}")
         try:
-            table = BENCHMARKS[name].run(arguments.events or BENCHMARKS[name].EVENTS)
+            table = run(name, arguments)
         except BenchmarkError as error:
             failures[name] = str(error)
             print(f"{name} failed: {error}", file=sys.stderr)
