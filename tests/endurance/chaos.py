@@ -115,10 +115,8 @@ def main():
         for kill in range(kills):
             chaos.run_and_kill(int(PACED_SHARE * events * kill / kills), schedule.get(kill))
             restart = f", after a restart of {schedule[kill]}" if kill in schedule else ""
-            print(
-                f"{time.monotonic() - started:4.0f} s: kill {kill + 1} left {chaos.learned:,} learned{restart}.",
-                flush=True,
-            )
+            when = f"{time.monotonic() - started:4.0f} s"
+            print(f"{when}: kill {kill + 1} left {chaos.learned:,} learned{restart}.", flush=True)
             if chaos.learned == events:
                 break
         rig.catch_up(rig.services.redis)
