@@ -22,11 +22,12 @@ class FileLog:
         self.name, self.size = str(file.path), file.path.stat().st_size
         self.shape, self.warnings, self.is_edited = shape, file.warnings, False
         self._file, self._role = file, role
+        self._passing: Mark | None = None  # our latest mark, which the next replaces
         self._last_line: bytes | None = None  # if it has no newline
 
     def pieces(self, taken: Taken, *, from_start: bool) -> Iterator[Piece]:
         known, is_whole, self.is_edited = find_mark(self._file, self._role, taken.files)
-        self._mark = known
+        self._known = known
         if known.size and not from_start:
             how_much = "All" if is_whole else f"The first {known.lines:,} lines"
             logger.info("%s of %s: learned already.", how_much, self.name)
@@ -50,15 +51,15 @@ class FileLog:
     def _finish(
         self, marks: set[Mark], before: Mark, after: Mark, unterminated: bool, accepted: bool
     ) -> None:
-        if after.size <= self._mark.size:
+        if after.size <= self._known.size:
             return
         if unterminated and not accepted:
             # Its writer may yet finish the line, so the mark stays before it.
             after = before._replace(cut=after.size - before.size)
-        if not (unterminated and accepted):  # a last cell may still grow, so both marks are kept
-            marks.discard(self._mark)
+        if self._passing and not (unterminated and accepted):  # a last cell may still grow
+            marks.discard(self._passing)
         marks.add(after)
-        self._mark = after
+        self._passing = after
 
     def explain(self, record: bytes, reason: str) -> str:
         reason = self._file.explain(record) or reason
@@ -78,13 +79,20 @@ def open_files(
     events = config.events
     # Where a field tells the two apart, the same files may hold both.
     click_paths = find_logs(clicks or (logs if events.type and not events.label else ()), outputs)
-    paths = find_logs(logs, [*outputs, *(() if events.type else click_paths)])
+    paths = find_logs(logs, outputs)
+    if not events.type:
+        others = {path.resolve() for path in click_paths}
+        if not (paths := [path for path in paths if path.resolve() not in others]):
+            raise ConfigError(
+                "The impression logs are all click logs too. If they hold both, name the field that "
+                'tells them apart: under [events] in the config, type = "event_type", for example.'
+            )
     required = [events.label] if events.label else [*events.id, events.ts]
     files = [open_log(path, config.table, required, clicks=False) for path in paths]
     _check_named_columns(config, files)
     impression_logs = []
     for file in files:
-        # Flat JSON is read as a table only on request, as Kafka's events would not be.
+        # Flat JSON is read as a table only on request, as Kafka's events are.
         is_table = file.is_table or events.label or isinstance(events.item, tuple)
         columns = file.columns if is_table else None
         impression_logs.append(FileLog(file, "impressions", impression_shape(events, columns)))
@@ -100,15 +108,20 @@ def open_files(
 
 
 def _check_named_columns(config: Config, files: list[LogFile]) -> None:
-    if not all(file.is_table for file in files):
-        return
     columns = {name: holds for file in files for name, holds in (file.columns or {}).items()}
+    if any(file.columns is None and file.opening for file in files) or not columns:
+        return
     for name in (*_listed(config.events), *config.table.lists):
         is_nested = columns.get(name.partition(".")[0]) or (
             "." not in name and any(columns.values())
         )
-        if find_column(name, columns) not in columns and not is_nested:
-            raise ConfigError(f"No log has a column {name!r}. {suggest(name, list(columns))}")
+        if find_column(name, columns) in columns or is_nested:
+            continue
+        advice = suggest(name, list(columns))
+        if all(file.is_table for file in files):
+            raise ConfigError(f"No log has a column {name!r}. {advice}")
+        if not config.events.items:  # a field of JSON events may yet turn up
+            files[0].warnings.append(f"The first events have no field {name!r}. {advice}")
 
 
 def _listed(events: EventSettings) -> Iterator[str]:

@@ -5,7 +5,14 @@ import re
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from stream_ctr.config.section import Section
 
@@ -40,6 +47,16 @@ class EventSettings(Section):
     click_type: OneOrMore = ("click",)
     time_format: str | None = None
     time_zone: str | None = None
+
+    @field_validator("context", "item", mode="wrap")
+    @classmethod
+    def _check_side(cls, given: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(
+                'should be a path, a list of paths, or names for paths: { price = "offer.usd" }'
+            ) from None
 
     @field_validator("time_format")
     @classmethod
@@ -83,13 +100,21 @@ class EventSettings(Section):
 class TableSettings(Section):
     columns: tuple[str, ...] = ()  # for files without a header row
     click_columns: tuple[str, ...] = ()
-    delimiter: str | None = Field(default=None, pattern=r'^[^\r\n"]$')
+    delimiter: str | None = None
     quote: Literal['"', "'", ""] = '"'
+    escape: Literal["\\"] | None = None  # for quotes inside quotes, which are otherwise doubled
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     nulls: tuple[str, ...] = ("\\N", "null", "NULL", "nan", "NaN")
     lists: OneOrMore = ()
     list_separator: str = Field(default=",", min_length=1)
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter is not None and not re.fullmatch(r"[^\r\n\0\"']", delimiter):
+            raise ValueError('should be one character, such as ";", or "\\t" in double quotes')
+        return delimiter
 
     @field_validator("encoding")
     @classmethod

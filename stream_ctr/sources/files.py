@@ -11,6 +11,7 @@ from stream_ctr.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 _NOT_LOGS = (".crc", ".db", ".db-journal", ".md", ".rejects.jsonl", ".toml")
+_HIDDEN = (".", "_")  # Hadoop and Spark name their markers so
 
 
 def find_logs(arguments: Iterable[str], exclude: Collection[Path] = ()) -> list[Path]:
@@ -40,13 +41,18 @@ def find_logs(arguments: Iterable[str], exclude: Collection[Path] = ()) -> list[
 
 
 def _glob(pattern: Path) -> list[Path]:
-    return [Path(match) for match in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
+    matches = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    return [
+        match
+        for match in matches
+        if not match.name.startswith(_HIDDEN) or pattern.name.startswith(_HIDDEN)
+    ]
 
 
 def _walk(path: Path) -> Iterator[Path]:
     if path.is_dir():
         for child in path.iterdir():
-            if not child.name.startswith((".", "_")):  # hidden files, and Hadoop's markers
+            if not child.name.startswith(_HIDDEN):
                 yield from _walk(child)
     elif path.name.endswith(_NOT_LOGS):
         logger.info("Passing over %s, which is not a log.", path)

@@ -1,10 +1,11 @@
 """Tells a log's format, and opens it as JSON lines."""
 
 import codecs
-from collections.abc import Callable, Iterator, Sequence
+import gzip
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import orjson
 from xopen import xopen
@@ -13,25 +14,19 @@ from stream_ctr.config import TableSettings
 from stream_ctr.errors import InputError
 from stream_ctr.features.problems import MAX_RECORD_BYTES
 from stream_ctr.features.shapes import SIDES, Columns
-
-Opened = tuple[Any, Callable[[], int]]
+from stream_ctr.sources.lines import Lines, Opened, opening_of
 
 SAMPLE_BYTES = 1 << 16
 _JSON = {".json", ".jsonl", ".ndjson"}
 _DELIMITED = {".csv", ".tsv", ".tab", ".psv"}
 
 
-class LogFile(Protocol):
-    path: Path
-    is_table: bool
+class LogFile(Lines, Protocol):
     warnings: list[str]
 
     @property
     def columns(self) -> Columns | None:
         """None for events in the native, nested shape."""
-
-    def open(self) -> AbstractContextManager[Opened]:
-        """A buffered binary stream, and a function that tells how far into the file it is."""
 
     def explain(self, record: bytes) -> str | None:
         """Why a record was rejected, if the fault lay in the file's own format."""
@@ -39,18 +34,19 @@ class LogFile(Protocol):
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Opened]:
-    with path.open("rb") as stored, xopen(stored, "rb", threads=0) as stream:
-        yield stream, stored.tell
+    with path.open("rb") as stored:
+        # Of a file that is cut short, xopen's faster gzip reader drops the last whole lines.
+        is_gzip = stored.peek().startswith(b"\x1f\x8b")
+        with gzip.open(stored) if is_gzip else xopen(stored, "rb", threads=0) as stream:
+            yield stream, stored.tell
 
 
 def _sample(path: Path) -> list[bytes]:
     lines: list[bytes] = []
     size = 0
     try:
-        with (
-            open_bytes(path) as (stream, _),
-            suppress(Exception),
-        ):  # damage is reported when reached
+        # Damage is reported when it is reached.
+        with open_bytes(path) as (stream, _), suppress(Exception):
             while size < SAMPLE_BYTES and (line := stream.readline(MAX_RECORD_BYTES)):
                 lines.append(line)
                 size += len(line)
@@ -70,7 +66,7 @@ def open_log(path: Path, table: TableSettings, required: Sequence[str], *, click
 
         return ParquetFile(path, table, required)
     has_objects = any(line.removeprefix(codecs.BOM_UTF8).lstrip()[:1] == b"{" for line in sample)
-    is_blank = not any(map(bytes.strip, sample))
+    is_blank = not b"".join(sample).removeprefix(codecs.BOM_UTF8).strip()
     if is_blank or suffixes & _JSON or (has_objects and not suffixes & _DELIMITED):
         return JsonLinesFile(path, sample)
     from stream_ctr.sources.delimited import DelimitedFile
@@ -83,7 +79,7 @@ class JsonLinesFile:
     is_table = False
 
     def __init__(self, path: Path, sample: list[bytes]) -> None:
-        self.path = path
+        self.path, self.opening = path, opening_of(sample)
         self.warnings: list[str] = []
         start = b"".join(sample[:3]).removeprefix(codecs.BOM_UTF8)
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

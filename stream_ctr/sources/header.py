@@ -1,13 +1,14 @@
 """Finds a delimited file's header row: the first that names the columns we need."""
 
 import csv
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stream_ctr.config import TableSettings
 from stream_ctr.errors import InputError
-from stream_ctr.features.shapes import SIDES
+from stream_ctr.features.shapes import SIDES, Columns
 from stream_ctr.sources import tables
 
 _DELIMITERS = ",\t;|"
@@ -51,12 +52,15 @@ def find_header(
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         cells, delimiter = widest(line)
         names = [cell.strip().strip(table.quote) for cell in cells]
-        if not tables.missing_column({name: name in SIDES for name in names}, required):
-            is_padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+        if not tables.missing_column(_columns(names), required):
+            is_padded = any(cell != cell.strip(" ") for cell in cells)
             return _checked(path, Header(names, delimiter, number, is_padded))
 
-    cells, delimiter = widest(next(line for line in lines if line.strip()))
-    if missing := tables.missing_column({name: name in SIDES for name in given or cells}, required):
+    # The first row of the usual width, which a title does not have.
+    rows = [widest(line) for line in lines[:_TITLE_LINES] if line.strip()] or [([], ",")]
+    usual = max(statistics.multimode(len(cells) for cells, _ in rows))
+    cells, delimiter = next(row for row in rows if len(row[0]) == usual)
+    if missing := tables.missing_column(_columns(given or cells), required):
         advice = (
             "If it has no header row, list its columns as table.columns in the config "
             "(table.click_columns for clicks). If it calls them otherwise, name them under [events]."
@@ -65,6 +69,10 @@ def find_header(
     if len(cells) != len(given):
         raise InputError(f"{path} has {len(cells)} columns, but the config lists {len(given)}.")
     return _checked(path, Header(list(given), delimiter, 0, False))
+
+
+def _columns(names: Sequence[str]) -> Columns:
+    return {name: name.casefold() in SIDES for name in names}
 
 
 def _checked(path: Path, header: Header) -> Header:

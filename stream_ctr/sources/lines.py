@@ -6,9 +6,9 @@ taken up where it ended.
 """
 
 import codecs
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -21,22 +21,25 @@ from stream_ctr.features.records import SPARE_BYTES, RawRecords, pack, split_lin
 from stream_ctr.features.text import NEWLINE, SPACE
 
 CHUNK_BYTES = 1 << 21
+_READ_BYTES = 1 << 17
 _OPENING_BYTES = 4096
+
+Opened = tuple[Any, Callable[[], int]]
 
 
 class Mark(NamedTuple):
     """How much of a file has been taken. Sizes are of the uncompressed bytes."""
 
-    opening: int  # a checksum of its first line, to find the marks worth comparing
-    start: int = 0  # a checksum of its first few thousand bytes, or 0 if it is shorter
+    opening: int  # a checksum of its role and first lines, to find the marks worth comparing
+    opening_size: int = 0
     size: int = 0
     lines: int = 0
     checksum: int = 0
     cut: int = 0  # the size of a last line after that, which was cut short and rejected
 
     def after(self, data: Any, lines: int) -> "Mark":
-        checksum = crc32c(data, self.checksum)
-        return Mark(self.opening, self.start, self.size + len(data), self.lines + lines, checksum)
+        size, checksum = self.size + len(data), crc32c(data, self.checksum)
+        return Mark(self.opening, self.opening_size, size, self.lines + lines, checksum)
 
 
 class Chunk(NamedTuple):
@@ -55,8 +58,10 @@ class Lines(Protocol):
     """A file, as JSON lines."""
 
     path: Path
+    is_table: bool
+    opening: bytes  # its first lines, in a form that a change to the table settings leaves alone
 
-    def open(self) -> AbstractContextManager[tuple[Any, Callable[[], int]]]:
+    def open(self) -> AbstractContextManager[Opened]:
         """A buffered binary stream, and a function that tells how far into the file it is."""
 
 
@@ -66,25 +71,37 @@ class Known(NamedTuple):
     is_edited: bool  # it starts like a file taken before, but then differs
 
 
+def opening_of(lines: Iterable[bytes]) -> bytes:
+    opening = bytearray()
+    for line in lines:
+        opening += line
+        if len(opening) >= _OPENING_BYTES:
+            break
+    return bytes(opening[: opening.rfind(NEWLINE) + 1])
+
+
 def find_mark(lines: Lines, role: str, marks: Iterable[Mark]) -> Known:
+    @functools.cache
+    def opening(size: int) -> int:
+        return crc32c(role.encode() + lines.opening[:size])
+
+    best = reached = empty = Mark(opening(len(lines.opening)), len(lines.opening))
+    alike = [mark for mark in marks if mark.opening == opening(mark.opening_size)]
+    if not alike:
+        return Known(empty, False, False)
     with lines.open() as (stream, _):
-        buffer = memoryview(bytearray(_OPENING_BYTES))
-        start = bytes(buffer[: _fill(stream, buffer)[0]])  # `read_chunks` reports any damage
-    opening = crc32c(role.encode() + start.partition(b"\n")[0].rstrip())
-    best = reached = Mark(opening, crc32c(start) if len(start) == _OPENING_BYTES else 0)
-    candidates = sorted((mark for mark in marks if mark.opening == opening), key=attrgetter("size"))
-    if not candidates:
-        return Known(best, False, False)
-    with lines.open() as (stream, _):
-        for mark in candidates:
+        for mark in sorted(alike, key=lambda mark: (mark.size, mark.cut)):
             reached = _skip(stream, reached, mark.size)
             if (reached.size, reached.checksum) == (mark.size, mark.checksum):
                 best = mark
-        is_whole = reached.size == best.size and _fill(stream, buffer) == (0, None)
-    alike = [mark for mark in candidates if mark.start and mark.start == reached.start]
-    # The mark before a last line without a newline stands in for the one after it.
-    is_edited = any(mark.lines > best.lines for mark in alike)
-    return Known(best._replace(start=reached.start), is_whole, is_edited)
+        is_whole = reached.size == best.size and _fill(stream, memoryview(bytearray(1))) == (
+            0,
+            None,
+        )
+    # By lines, so that a last line without a newline may have grown.
+    is_edited = any(mark.opening_size and mark.lines > best.lines for mark in alike)
+    best = best._replace(opening=empty.opening, opening_size=empty.opening_size)
+    return Known(best, is_whole, is_edited)
 
 
 def _skip(stream: Any, mark: Mark, size: int) -> Mark:
@@ -101,7 +118,7 @@ def _fill(stream: Any, buffer: memoryview) -> tuple[int, Exception | None]:
     """Read piece by piece, as one large read would lose what it had when it met damage."""
     size = 0
     try:
-        while size < len(buffer) and (count := stream.readinto1(buffer[size:])):
+        while size < len(buffer) and (count := stream.readinto1(buffer[size:][:_READ_BYTES])):
             size += count
     except Exception as error:  # each decompressor has its own kinds
         return size, error
@@ -137,9 +154,9 @@ def read_chunks(lines: Lines, mark: Mark) -> Iterator[Chunk]:
         if tail:
             yield Chunk(pack([tail]), mark, reached._replace(lines=mark.lines), True, progress())
         if damage:
+            place = f"{'row' if lines.is_table else 'line'} {mark.lines:,}"
             raise DamagedFileError(
-                f"{lines.path} is cut short or damaged after line {mark.lines:,} ({damage}). "
-                "Replay a whole copy to add the rest."
+                f"{lines.path} is cut short or damaged after {place} ({damage})."
             )
 
 

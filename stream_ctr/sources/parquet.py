@@ -14,11 +14,11 @@ from stream_ctr.features.cells import CELL, JSON, TEXT
 from stream_ctr.features.shapes import Columns
 from stream_ctr.features.text import NEWLINE
 from stream_ctr.sources import tables
-from stream_ctr.sources.formats import Opened
+from stream_ctr.sources.lines import Opened, opening_of
 from stream_ctr.sources.tables import BlockReader, Column
 
 _OBJECTS, _LISTS = ("struct", "map"), ("list", "array")
-_NOT_FINITE = r"'([\[,:])-?(NaN|Infinity)'"
+_NOT_FINITE = r"'([\[,:])-?(NaN|Infinity)\b'"  # which JSON cannot hold
 
 
 class ParquetFile:
@@ -28,10 +28,14 @@ class ParquetFile:
         self.path = path
         self.warnings: list[str] = []
         try:
-            with self._connected() as (connection, source):
+            with self._source() as source, tables.connect() as connection:
                 described = connection.sql(f"FROM {source}")
                 names, kinds = described.columns, described.types
                 [(self._rows,)] = connection.sql(f"SELECT count(*) FROM {source}").fetchall()
+                first = connection.sql(
+                    f"SELECT concat_ws(',', *COLUMNS(*)) FROM {source} LIMIT 500"
+                )
+                self.opening = opening_of(f"{row}\n".encode() for (row,) in first.fetchall())
         except duckdb.Error as error:
             reason = tables.first_line(error)
             raise InputError(f"{path} is cut short, or is not Parquet ({reason}).") from None
@@ -47,17 +51,13 @@ class ParquetFile:
             _column(name, f"#{at}", kind)
             for at, (name, kind) in enumerate(zip(names, kinds, strict=True), 1)
         ]
-        self._selected, self._nulls = (
-            tables.split_lists(selected, table),
-            (*table.nulls, "nan", "-nan", "inf", "-inf"),
-        )
+        self._selected = tables.split_lists(selected, table)
 
     @contextmanager
-    def _connected(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
+    def _source(self) -> Iterator[str]:
         # By descriptor, as DuckDB would take * and [ in a name for a glob.
-        with self.path.open("rb") as file, closing(tables.connect()) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
-            yield connection, f"read_parquet('/dev/fd/{file.fileno()}', binary_as_string = true)"
+        with self.path.open("rb") as file:
+            yield f"read_parquet('/dev/fd/{file.fileno()}')"
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
@@ -65,11 +65,11 @@ class ParquetFile:
 
         def blocks() -> Generator[Any]:
             nonlocal rows
-            for block in tables.write_rows(connection, self._selected, source, self._nulls):
+            for block in tables.write_rows(self._selected, source, ()):
                 rows += int(np.count_nonzero(block == NEWLINE))
                 yield block
 
-        with self._connected() as (connection, source), closing(blocks()) as generated:
+        with self._source() as source, closing(blocks()) as generated:
             yield BlockReader(generated), lambda: size * rows // max(self._rows, 1)
 
     def explain(self, record: bytes) -> str | None:
@@ -87,7 +87,9 @@ def _column(name: str, cell: str, kind: Any) -> Column:
     if kind.id in ("double", "float"):
         # A column of integers with a gap in it is often saved as floats: 7.0 must be the id 7.
         whole = f"{cell} = floor({cell}) AND abs({cell}) < 9e15"
-        return Column(
-            name, f"CASE WHEN {whole} THEN {cell}::BIGINT::VARCHAR ELSE {cell}::VARCHAR END", CELL
-        )
+        text = f"""CASE WHEN {whole} THEN {cell}::BIGINT::VARCHAR
+            WHEN isfinite({cell}) THEN {cell}::VARCHAR END"""
+        return Column(name, text, CELL)
+    if kind.id == "blob":  # older writers save text so; newer ones, binary ids
+        return Column(name, f"coalesce(try(decode({cell})), {cell}::VARCHAR)", TEXT)
     return Column(name, f"{cell}::VARCHAR", TEXT)

@@ -1,5 +1,6 @@
 """Streams what a DuckDB query gives as JSON lines."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from stream_ctr.errors import InputError
 from stream_ctr.features.cells import JSON, RowWriter
 from stream_ctr.features.shapes import Columns, find_column
 
+_SLICE_ROWS = 4096  # written at a time, as DuckDB's batches are far larger than the cache
+
 
 class Column(NamedTuple):
     name: str
@@ -19,11 +22,22 @@ class Column(NamedTuple):
     mode: int
 
 
+@functools.cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """One for the process, as opening it takes longer than reading a small file."""
+    options: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+        "enable_external_file_cache": False,  # files go by descriptor, so names come round again
+        "threads": 1,  # more would read further ahead, at a cost in memory
+    }
+    database = duckdb.connect(config=options)
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
+    return database
+
+
 def connect() -> duckdb.DuckDBPyConnection:
-    options: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    connection = duckdb.connect(config=options)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+    return _database().cursor().execute("SET enable_progress_bar = false")
 
 
 def literal(text: str) -> str:
@@ -64,21 +78,21 @@ def no_such_column(path: object, name: str, names: Sequence[str], advice: str) -
     return InputError(f"{path} has no column {name!r}. {suggest(name, shown)} {advice}")
 
 
-def write_rows(
-    connection: duckdb.DuckDBPyConnection,
-    columns: Sequence[Column],
-    source: str,
-    nulls: Iterable[str],
-) -> Iterator[Any]:
+def write_rows(columns: Sequence[Column], source: str, nulls: Iterable[str]) -> Iterator[Any]:
     """Blocks of whole lines, in the table's order."""
     writer = RowWriter(
         [column.name for column in columns], [column.mode for column in columns], nulls
     )
     selected = ", ".join(f"{column.expression} AS out{at}" for at, column in enumerate(columns))
     try:
-        with nanoarrow.ArrayStream(connection.sql(f"SELECT {selected} FROM {source}")) as batches:
+        with (
+            connect() as connection,
+            nanoarrow.ArrayStream(connection.sql(f"SELECT {selected} FROM {source}")) as batches,
+        ):
             for batch in batches:
-                yield writer.write([_cells(child) for child in batch.iter_children()])
+                cells = [_cells(child) for child in batch.iter_children()]
+                for first in range(0, len(batch), _SLICE_ROWS):
+                    yield writer.write([_slice(data, ends, first) for data, ends in cells])
     except (duckdb.Error, RuntimeError) as error:
         raise OSError(first_line(error)) from None
 
@@ -92,6 +106,11 @@ def _cells(column: Any) -> tuple[Any, Any]:
     _, offsets, data = column.buffers
     ends = np.frombuffer(offsets, np.int32)[column.offset :][: len(column) + 1]
     return np.frombuffer(data, np.uint8), ends
+
+
+def _slice(data: Any, ends: Any, first: int) -> tuple[Any, Any]:
+    ends = ends[first : first + _SLICE_ROWS + 1]
+    return data[ends[0] : ends[-1]], ends - ends[0]
 
 
 class BlockReader:
