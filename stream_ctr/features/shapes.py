@@ -59,7 +59,10 @@ def click_shape(
 
 
 def impression_shape(events: EventSettings, columns: Columns | None = None) -> Shape:
-    """With `columns`, the record is a table's row, and columns with no other role are context."""
+    """With `columns`, the record is a table's row.
+
+    There, and wherever the item's fields are listed, all that has no other role is context.
+    """
     ignored = [find_column(path, columns) for path in events.ignore]
 
     def part(path: str | None) -> str | None:
@@ -67,15 +70,16 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
         return None if found in ignored else found
 
     in_page = f"{events.items}." if events.items else ""
-    ids, ts = (
-        tuple(find_column(path, columns) for path in events.id),
-        find_column(events.ts, columns),
-    )
-    if events.label and any(path in ignored for path in ids):
+    ids = tuple(find_column(path, columns) for path in events.id)
+    ts = find_column(events.ts, columns)
+    listed = events.item if isinstance(events.item, tuple) else ()
+    is_items_id = len(ids) == 1 and ids[0] in (find_column(path, columns) for path in listed)
+    if events.label and (is_items_id or any(path in ignored for path in ids)):
         ids = ()
     position = part(events.position or f"{in_page}position")
     label, kind = events.label and find_column(events.label, columns), part(events.type)
-    context = events.context if events.context is not None or columns is None else ALL_OTHERS
+    is_flat = columns is not None or listed
+    context = ALL_OTHERS if events.context is None and is_flat else events.context
     item = events.item if events.item is not None else events.items
 
     fields: dict[str, str | None] = {}
@@ -97,7 +101,9 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
             objects += [path] if name == side and path != events.items else []
     # One path for the id is unique to its row. Of several, one is often the item's own id.
     unused = [ts, position, label, kind, *ignored, *(ids if len(ids) == 1 else ())]
-    unused += [f"{path}.{name}" for path in (*objects, events.items) if path for name in ignored]
+    # A bare name is also looked for in each side, but to ignore the event's id leaves the item's.
+    bare = [name for name in ignored if name not in events.id]
+    unused += [f"{path}.{name}" for path in (*objects, events.items) if path for name in bare]
     return Shape(
         ids=ids,
         ts=part(ts) if events.label else ts,
