@@ -1,24 +1,28 @@
 """Shows how a sample of events would be read, without learning."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_ctr.analysis.paths import other_paths
+from stream_ctr.backfill.label_checks import LabelCheck
+from stream_ctr.backfill.log_reader import find_rejects
 from stream_ctr.backfill.logs import Log, Piece, Taken
-from stream_ctr.backfill.preflight import refuse_dates_as_digits
+from stream_ctr.backfill.preflight import dates_as_digits, unread_times
 from stream_ctr.backfill.profile import FieldProfile, Suspect, find_suspects, profile_fields
-from stream_ctr.config import SECOND, Config, describe_duration
-from stream_ctr.errors import InputError
-from stream_ctr.examples import EXAMPLE, UNLABELLED
+from stream_ctr.config import DAY, SECOND, Config, describe_duration
+from stream_ctr.examples import EXAMPLE, UNLABELLED, Records
 from stream_ctr.features.encoder import Encoded, Encoder
-from stream_ctr.features.problems import BLANK
 from stream_ctr.features.records import RawRecords
 from stream_ctr.join import delays
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
+from stream_ctr.sources.lines import DamagedFileError
+from stream_ctr.store.state import Counters
 from stream_ctr.training.alerts import REUSED_IDS
 
 _MOST_CLICKS = 5_000_000
@@ -38,38 +42,37 @@ class _Sample:
         self.records: list[bytes] = []
         self.reasons: Counter[str] = Counter()
         self.warnings = [warning for log in logs[:1] for warning in log.warnings]
-        self.is_whole, self._read = True, 0
+        self.is_whole, self._room = True, limit
+        self._config, self._inspect = config, inspect
         # Crosses would only take time and memory here.
         features = config.features.model_copy(update={"crosses": ()})
+        encoder_for = functools.lru_cache(1)(functools.partial(Encoder, features))
         for log in logs:
-            encoder = Encoder(features, log.shape)
-            for piece in self._pieces(log, limit):
-                raw = RawRecords(piece.raw.data, piece.raw.starts[: limit - self._read + 1])
-                self.is_whole &= len(raw.starts) == len(piece.raw.starts)
-                self._read += len(raw.starts) - 1
-                wanted = min(_RAW_RECORDS - len(self.records), len(raw.starts) - 1)
-                self.records += map(raw.record, range(wanted))
-                for encoded in encoder.encode_all(raw, inspect=inspect):
-                    self.batches.append(encoded)
-                    for index in np.flatnonzero(encoded.problems > BLANK).tolist():
-                        record = raw.record(encoded.first + index)
-                        reason = log.explain(
-                            record, encoder.explain(encoded.problems[index], record)
-                        )
-                        self.reasons[reason.partition(": line ")[0]] += 1
+            try:
+                for piece in log.pieces(Taken(set(), {}), from_start=True):
+                    self._add(log, piece, encoder_for(log.shape))
+                    if not self.is_whole:
+                        break
+            except DamagedFileError as error:
+                self.warnings.append(str(error))
+            if not self.is_whole:
+                break
         parts = (encoded.examples.rows for encoded in self.batches)
         self.rows = np.concatenate([np.empty(0, EXAMPLE), *parts], dtype=EXAMPLE)
-        try:
-            refuse_dates_as_digits(logs[0].name if logs else "", self.rows, config.events)
-        except InputError as error:
-            self.warnings.append(str(error))
 
-    def _pieces(self, log: Log, limit: int) -> Iterator[Piece]:
-        for piece in log.pieces(Taken(set(), {}), from_start=True):
-            if self._read >= limit:
-                self.is_whole = False
-                return
-            yield piece
+    def _add(self, log: Log, piece: Piece, encoder: Encoder) -> None:
+        raw = RawRecords(piece.raw.data, piece.raw.starts[: self._room + 1])
+        count = len(raw.starts) - 1
+        self.is_whole, self._room = count == len(piece.raw.starts) - 1, self._room - count
+        self.records += map(raw.record, range(min(_RAW_RECORDS - len(self.records), count)))
+        for encoded in encoder.encode_all(raw, inspect=self._inspect):
+            if not self.batches:
+                rows = encoded.examples.rows
+                doubt = dates_as_digits(log, rows, self._config.events)
+                self.warnings += filter(None, [doubt or unread_times(log, raw, rows)])
+            self.batches.append(encoded)
+            for reject in find_rejects(log, piece, encoded, encoder):
+                self.reasons[reject.reason.partition(": line ")[0]] += 1
 
 
 def check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit: int) -> Checked:
@@ -81,43 +84,68 @@ def check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit:
     timeless = np.zeros(len(rows), np.int64)
     tally = joiner.join(rows, timeless, timeless)
     labels = rows["label"][rows["label"] != UNLABELLED]
+    has_labels = len(labels) and (click_logs or config.events.label)
 
     fields = profile_fields(shown.batches, rows["label"]) if len(labels) else []
     suspects = find_suspects(fields) if len(labels) else []
     if tally.reused_ids > len(rows) / 20:
         message = f"{tally.reused_ids / len(rows):.0%} of impressions {REUSED_IDS}"
         suspects.append(Suspect("reused ids", None, message))
+    if has_labels:
+        suspects += _suspect_labels(rows, joined=bool(click_logs))
     report: dict[str, Any] = {
         "impressions": len(rows) + shown.reasons.total(),
         "duplicates": tally.duplicates,
-        "click_rate": float(labels.mean()) if len(labels) else None,
+        "click_rate": float(labels.mean()) if has_labels else None,
         "fields": [*map(_describe, fields), *other_paths(shown.records, logs[0].shape)],
         "rejected_impressions": dict(shown.reasons.most_common(10)),
         "rejected_clicks": dict(clicks.reasons.most_common(10)),
         "warnings": shown.warnings + clicks.warnings,
     }
     if click_logs:
-        # Clicks from beyond the sample cannot be expected to match it.
-        times = clicks.rows["ts"]
-        last = np.inf if shown.is_whole else rows["ts"].max(initial=0)
-        named = np.isin(clicks.rows["id"], rows["id"])
-        expected = int(np.count_nonzero(named | (times <= last)))
-        p50, p90, p99 = (delays.percentile(histogram, share) for share in (0.5, 0.9, 0.99))
         report |= {
-            "clicks": len(times) + clicks.reasons.total(),
-            "click_match_rate": int(named.sum()) / expected if expected else None,
+            "clicks": len(clicks.rows) + clicks.reasons.total(),
+            "click_match_rate": _match_rate(shown, clicks.rows),
             "late_clicks": tally.late,
-            "click_delay_seconds": p50
-            and p90
-            and p99
-            and {"p50": p50 / SECOND, "p90": p90 / SECOND, "p99": p99 / SECOND},
-            "suggested_window": p99 and describe_duration(max(p99 * 1.1, 10 * SECOND)),
+            **_describe_delays(histogram),
             "click_fields": other_paths(clicks.records, click_logs[0].shape),
         }
-        if len(rows) and not tally.matched:
-            message = "No click matches a sampled impression. Check events.id and events.click_id."
-            suspects.append(Suspect("no clicks", None, message))
     return Checked(report | {"suspects": [suspect._asdict() for suspect in suspects]}, fields)
+
+
+def _suspect_labels(rows: Records, *, joined: bool) -> list[Suspect]:
+    labels = LabelCheck(Counters(), joined=joined)
+    labels.add(rows)
+    if joined and not labels.positives:
+        message = (
+            "No click matches a sampled impression. Check events.id and events.click_id, and that "
+            "the clicks' times are within the window."
+        )
+        return [Suspect("no clicks", None, message)]
+    if labels.positives in (0, labels.examples):
+        message = "Every sampled row has the same label. Are the rows sorted by it?"
+        return [Suspect("one label", None, message)]
+    problem = labels.problem()
+    return [Suspect("label order", None, problem)] if problem else []
+
+
+def _match_rate(shown: _Sample, clicks: Records) -> float | None:
+    """Clicks from beyond the sample cannot be expected to match it."""
+    last = np.inf if shown.is_whole else shown.rows["ts"].max(initial=0)
+    named = np.isin(clicks["id"], shown.rows["id"])
+    expected = int(np.count_nonzero(named | (clicks["ts"] <= last)))
+    return int(named.sum()) / expected if expected else None
+
+
+def _describe_delays(histogram: NDArray[np.int64]) -> dict[str, Any]:
+    if not histogram.any():
+        return {"click_delay_seconds": None, "suggested_window": None}
+    found = {f"p{p}": delays.percentile(histogram, p / 100) or 0 for p in (50, 90, 99)}
+    window = min(max(found["p99"] * 1.1, 10 * SECOND), 365 * DAY)
+    return {
+        "click_delay_seconds": {name: round(delay / SECOND, 3) for name, delay in found.items()},
+        "suggested_window": describe_duration(window),
+    }
 
 
 def _describe(field: FieldProfile) -> dict[str, Any]:

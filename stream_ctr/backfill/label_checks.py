@@ -1,12 +1,16 @@
 """Catches logs whose labels cannot be right, before they reach a model that is served."""
 
+import math
+
 import numpy as np
 
 from stream_ctr.config import describe_time
 from stream_ctr.examples import UNLABELLED, Records
 from stream_ctr.store.state import Counters
 
-_ENOUGH_EXAMPLES = 200  # for a new model to expect both labels
+_ENOUGH_EXAMPLES = 200  # for a new model to expect one that is not clicked
+_ENOUGH_FOR_A_CLICK = 5000  # and one that is, at a click rate as low as 0.1%
+_FEW_CLICKS = 10  # that may all be late, or name other impressions
 _ENOUGH_CLICKS = 20  # expected, for their absence not to be chance
 _OUTAGE_CLICKS = 200  # expected in a stretch with none
 
@@ -17,7 +21,7 @@ class LabelCheck:
     def __init__(self, before: Counters, *, joined: bool) -> None:
         self.examples = self.positives = 0
         self._joined = joined
-        self._known_rate = before.positives / before.learned if before.positives else None
+        self._known = (before.learned - before.positives, before.positives)  # examples, by label
         self._changes, self._last_label = 0, -1
         # Stretches without a click: the one that is open, and the longest, as (size, first ts, last ts).
         self._open = self._longest = (0, 0, 0)
@@ -51,14 +55,16 @@ class LabelCheck:
         both = 0 < self.positives < self.examples
         return both and self._changes > 1 and self._expected(self._open[0]) < _ENOUGH_CLICKS
 
-    @property
-    def has_one_label(self) -> bool:
-        if 0 < self.positives < self.examples:
+    def has_one_label(self, clicks: int) -> bool:
+        """Whether all examples have the same label, and it cannot be chance."""
+        if not self.examples or 0 < self.positives < self.examples:
             return False
-        if self._known_rate is None:
+        if of_other_label := self._known[not self.positives]:
+            # The chance of none, allowing for how little the model may have seen, is exp(-this).
+            return of_other_label * math.log1p(self.examples / sum(self._known)) >= _ENOUGH_CLICKS
+        if self.positives:
             return self.examples >= _ENOUGH_EXAMPLES
-        other_label = 1 - self._known_rate if self.positives else self._known_rate
-        return self.examples * other_label >= _ENOUGH_CLICKS
+        return self.examples >= _ENOUGH_FOR_A_CLICK or min(clicks, self.examples) >= _FEW_CLICKS
 
     def problem(self) -> str | None:
         negatives = self.examples - self.positives

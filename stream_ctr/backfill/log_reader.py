@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from stream_ctr.backfill.logs import Piece
+import numpy as np
+
+from stream_ctr.backfill.logs import Log, Piece
 from stream_ctr.config import FeatureSettings
 from stream_ctr.features.encoder import Encoded, Encoder
+from stream_ctr.features.problems import BLANK
 from stream_ctr.features.shapes import Shape
+from stream_ctr.training.rejects import Reject
 
 _MOST_THREADS = 4  # more would only wait for the one learner
 
@@ -18,6 +22,15 @@ _MOST_THREADS = 4  # more would only wait for the one learner
 class EncodedPiece(NamedTuple):
     piece: Piece
     batches: list[Encoded]
+
+
+def find_rejects(log: Log, piece: Piece, encoded: Encoded, encoder: Encoder) -> Iterator[Reject]:
+    """Those that no earlier replay has had."""
+    for index in (encoded.first + np.flatnonzero(encoded.problems > BLANK)).tolist():
+        if piece.is_new[index]:
+            record = piece.raw.record(index)
+            reason = encoder.explain(encoded.problems[index - encoded.first], record)
+            yield Reject(log.name, piece.position(index), log.explain(record, reason), record)
 
 
 class LogReader:

@@ -13,6 +13,10 @@ from stream_ctr.learner.metrics import Metrics
 ENOUGH_ROWS = 200
 _ENOUGH_OF_A_LABEL = 10
 _LEAKING_AUC = 0.95
+NO_FIELDS = (
+    "No field is read as a feature, as the events have no `context` or `item` object. Name the "
+    "item's fields with --item, or say where both are as events.context and events.item."
+)
 
 
 class FieldProfile(NamedTuple):
@@ -92,9 +96,8 @@ def find_suspects(fields: list[FieldProfile]) -> list[Suspect]:
     suspects = []
     for field in fields:
         name = field.name
-        leave_out = (
-            f'Leave it out: --ignore {name.partition(".")[2]}, or kind = "ignore" in the config.'
-        )
+        column = name if name.endswith(".id") else name.partition(".")[2]
+        leave_out = f'Leave it out: --ignore {column}, or kind = "ignore" in the config.'
         if field.auc and field.auc >= _LEAKING_AUC:
             message = (
                 f"{name} alone predicts the label almost perfectly (AUC {field.auc:.3f}). If it is "
@@ -106,7 +109,9 @@ def find_suspects(fields: list[FieldProfile]) -> list[Suspect]:
             suspects.append(Suspect("unique", name, message))
         elif field.distinct == 1 and field.presence == 1:
             suspects.append(Suspect("constant", name, f"{name} has one value in the whole sample."))
-    if not any(field.name.startswith("item.") for field in fields):
+    if not fields:
+        suspects.append(Suspect("no fields", None, NO_FIELDS))
+    elif not any(field.name.startswith("item.") for field in fields):
         message = (
             "No field describes the item, so the model will predict clicks but cannot rank. "
             "Name the item's fields with --item, or as events.item in the config."

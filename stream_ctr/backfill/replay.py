@@ -26,6 +26,7 @@ def replay(
     *,
     kafka_range: tuple[int, int | None] | None = None,
     leave_out: Sequence[Span] = (),
+    outputs: Sequence[Path] = (),
     on_learned: OnLearned | None = None,
     on_progress: OnProgress | None = None,
     runtime: Runtime | None = None,
@@ -33,10 +34,12 @@ def replay(
     """Learn the files, or else that range of the topics, and return the model's figures.
 
     They come with this run's `warnings`, and its `damaged_files`, of which the whole part is learned.
+    `outputs` are files that the caller writes, which are no logs even if they lie among them.
     """
     runtime, address = runtime or Runtime(), config.store or DEFAULT_STORE
     rejects_at = rejects_path(config, address)
-    files = None if kafka_range else open_files(config, logs, clicks, [rejects_at, Path(address)])
+    outputs = [*outputs, rejects_at, Path(address)]
+    files = None if kafka_range else open_files(config, logs, clicks, outputs)
     with ExitStack() as stack:
         store = stack.enter_context(open_store(address))
         rejects = stack.enter_context(closing(rejects_file(rejects_at)))

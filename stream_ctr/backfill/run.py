@@ -1,6 +1,5 @@
 """One replay: all the clicks first, then the impressions in the order of their logs."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,25 +7,24 @@ from numpy.typing import NDArray
 
 from stream_ctr.backfill.coverage import Coverage
 from stream_ctr.backfill.label_checks import LabelCheck
-from stream_ctr.backfill.log_reader import EncodedPiece, LogReader
+from stream_ctr.backfill.log_reader import LogReader, find_rejects
 from stream_ctr.backfill.logs import Log, Piece, Taken
-from stream_ctr.backfill.preflight import refuse_dates_as_digits
-from stream_ctr.backfill.profile import ENOUGH_ROWS, find_suspects, profile_fields
-from stream_ctr.config import SECOND, Config
+from stream_ctr.backfill.preflight import Preflight
+from stream_ctr.backfill.profile import ENOUGH_ROWS, NO_FIELDS, find_suspects, profile_fields
+from stream_ctr.config import SECOND, Config, describe_duration
 from stream_ctr.errors import InputError, StoppedError
-from stream_ctr.examples import NO_ID, UNLABELLED, Records
+from stream_ctr.examples import NO_ID, NO_TIME, UNLABELLED, Records
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.features.problems import BLANK
+from stream_ctr.join.delays import percentile
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
 from stream_ctr.sources.lines import DamagedFileError
 from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
 from stream_ctr.training.model import OnLearned
-from stream_ctr.training.rejects import Reject, Rejects
+from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Session
-
-logger = logging.getLogger(__name__)
 
 OnProgress = Callable[[float, int], None]  # the share of the logs read, and the examples learned
 Span = tuple[int, int]
@@ -47,7 +45,8 @@ class Run:
         on_learned: OnLearned | None,
         on_progress: OnProgress | None,
     ) -> None:
-        self.warnings: list[str] = []
+        preflight = Preflight(config.events, needs_times=bool(leave_out or not config.events.label))
+        self._preflight, self._warn, self.warnings = preflight, preflight.warn, preflight.warnings
         self.damaged: list[str] = []
         self._model, self._committer = model, _ = session
         self._config, self._leave_out = config, leave_out
@@ -69,35 +68,43 @@ class Run:
         self._size_in_all = sum(log.size for log in (*logs, *click_logs))
         for log in (*logs[:1], *click_logs[:1]):
             self._warn(*log.warnings)
-        for log in click_logs:
-            self._read_clicks(log)
+        try:
+            for log in click_logs:
+                self._read_clicks(log)
+        except DamagedFileError as error:
+            raise InputError(f"{error} Nothing was learned, as labels need every click.") from None
         for log in logs:
             try:
                 self._learn_log(log)
             except DamagedFileError as error:
-                self.damaged.append(str(error))
-        if self._runtime.stopping and self._config.guard.enabled and not self._labels.is_settled:
-            raise StoppedError(
-                "Stopped before the labels could be checked. Run it again to resume."
-            )
-        rejected = self._counters.rejected_impressions - before.rejected_impressions
-        if not self._counters.learned and self._counters.impressions == rejected:
-            found = f"the last was {self._rejects.latest}" if rejected else "the logs hold none"
-            raise InputError(
-                " ".join([f"There is no impression to learn: {found}.", *self.damaged])
-            )
+                self.damaged.append(f"{error} Replay a whole copy to add the rest.")
+        if self._runtime.stopping and not self._may_commit():
+            raise StoppedError("Stopped before there was more to save. Run it again to resume.")
+        counters = self._counters
+        rejected = counters.rejected_impressions - before.rejected_impressions
+        if not counters.learned and counters.impressions == rejected:
+            raise InputError(" ".join([self._why_no_impressions(rejected), *self.damaged]))
         self._check_labels(finished=True)
         self._committer.commit()
         if not self._runtime.stopping:
             self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
+        if not self._is_profiled and not self._model.state.fields:
+            self._warn(NO_FIELDS)
+        if not 0 < counters.positives < counters.learned:
+            self._warn("The model is not served until it has learned both labels.")
+
+    def _why_no_impressions(self, rejected: int) -> str:
+        events, why = self._config.events, "the logs hold none"
+        if rejected:
+            why = f"the last was {self._rejects.latest}"
+        elif events.type:
+            why += (
+                f" with {events.type} = {events.impression_type[0]!r}; see events.impression_type"
+            )
+        return f"There is no impression to learn: {why}."
 
     def close(self) -> None:
         self._reader.close()
-
-    def _warn(self, *warnings: str | None) -> None:
-        for warning in filter(None, warnings):
-            logger.warning("%s", warning)
-            self.warnings.append(warning)
 
     def _read_clicks(self, log: Log) -> None:
         """Labels need every click, but only those that no earlier replay read are counted."""
@@ -125,22 +132,26 @@ class Run:
             counters.rejected_impressions += rejected
             self._coverage.add_impressions(rows)
             model.count(self._joiner.join(rows, _timeless(rows), _timeless(rows)), "unmatched")
-            for start, end in self._leave_out:
-                left_out = (
-                    (start <= rows["ts"]) & (rows["ts"] < end) & (rows["label"] != UNLABELLED)
-                )
-                rows["label"][left_out] = UNLABELLED
-                counters.skipped += int(left_out.sum())
+            if self._leave_out and len(rows):
+                self._skip_spans(log, rows)
             model.note_fields(encoded.census, len(rows))
             model.learn(encoded.examples, self._on_learned)
             self._labels.add(rows)
 
+    def _skip_spans(self, log: Log, rows: Records) -> None:
+        if (rows["ts"] == NO_TIME).all():
+            raise InputError(f"--leave-out needs times, and none is read from {log.name}.")
+        for start, end in self._leave_out:
+            left_out = (start <= rows["ts"]) & (rows["ts"] < end) & (rows["label"] != UNLABELLED)
+            rows["label"][left_out] = UNLABELLED
+            self._counters.skipped += int(left_out.sum())
+
     def _refuse_unless_remembered(self, log: Log, rows: Records) -> None:
         if (rows["id"] == NO_ID).any() or self._model.ids["seen"].span[0]:
             raise InputError(
-                f"{log.name} starts like a file that this model has learned, but then differs, and "
-                "its ids cannot tell which rows are new. Replay a file of just the new or mended "
-                "rows, or replay everything into a new --model."
+                f"{log.name} starts like a file that this model has learned, but differs or is read "
+                "with other [table] settings, and its ids cannot tell which rows are new. Replay a "
+                "file of just the new or mended rows, or replay everything into a new --model."
             )
 
     def _point_out_suspects(self, log: Log, piece: Piece) -> None:
@@ -160,20 +171,18 @@ class Run:
 
         What is taken moves, and commits happen, only between pieces.
         """
+        if self._runtime.stopping:
+            return
         good = bad = 0
         pieces = log.pieces(self._taken, from_start=from_start)
-        for piece, batches in (
-            () if self._runtime.stopping else self._reader.read(pieces, log.shape)
-        ):
-            rejects = list(self._find_rejects(log, EncodedPiece(piece, batches)))
+        for piece, batches in self._reader.read(pieces, log.shape):
             if not good:
-                refuse_dates_as_digits(log.name, batches[0].examples.rows, self._config.events)
-            for encoded, rejected in zip(batches, rejects, strict=True):
-                for reject in rejected:
-                    self._rejects.add(reject)
-                good, bad = good + len(encoded.examples.rows), bad + len(rejected)
+                self._preflight.check_times(log, piece.raw, batches[0].examples.rows)
+            for encoded in batches:
+                rejected = self._set_aside(log, piece, encoded)
+                good, bad = good + len(encoded.examples.rows), bad + rejected
                 is_new = piece.is_new[encoded.first :][: len(encoded.problems)]
-                yield piece, encoded, is_new, len(rejected)
+                yield piece, encoded, is_new, rejected
             if piece.is_new.any():
                 piece.finish(batches[0].problems[0] <= 0)
                 self._model.has_changed = True
@@ -191,28 +200,22 @@ class Run:
                 "`stream-ctr check` shows how a log is read."
             )
 
-    def _find_rejects(self, log: Log, part: EncodedPiece) -> Iterator[list[Reject]]:
-        piece = part.piece
-        for encoded in part.batches:
-            rejects = []
-            for index in (encoded.first + np.flatnonzero(encoded.problems > BLANK)).tolist():
-                if piece.is_new[index]:
-                    record, problem = (
-                        piece.raw.record(index),
-                        encoded.problems[index - encoded.first],
-                    )
-                    reason = log.explain(
-                        record, self._reader.encoder(log.shape).explain(problem, record)
-                    )
-                    rejects.append(Reject(log.name, piece.position(index), reason, record))
-            yield rejects
+    def _set_aside(self, log: Log, piece: Piece, encoded: Encoded) -> int:
+        if encoded.problems.max() <= BLANK:
+            return 0
+        rejects = list(find_rejects(log, piece, encoded, self._reader.encoder(log.shape)))
+        for reject in rejects:
+            self._rejects.add(reject)
+        return len(rejects)
+
+    def _may_commit(self) -> bool:
+        """Before the end of the logs."""
+        return self._labels.is_settled if self._config.guard.enabled else self._labels.examples > 0
 
     def _commit_if_due(self) -> None:
         if self._committer.is_due(busy=True, interval=COMMIT_INTERVAL):
             self._check_labels(finished=False)
-            if self._labels.is_settled or (
-                self._labels.examples and not self._config.guard.enabled
-            ):
+            if self._may_commit():
                 self._committer.commit()
 
     def _check_labels(self, *, finished: bool) -> None:
@@ -220,13 +223,15 @@ class Run:
             return
         refuse_shared_ids(self._counters)
         labels, problem = self._labels, self._labels.problem()
-        if finished and labels.has_one_label:
+        clicks = len(self._joiner.clicks) + self._clicks_rejected
+        if finished and labels.has_one_label(clicks):
             problem = (
                 f"All {labels.examples:,} rows have the same label, {min(labels.positives, 1)}."
             )
             if not (labels.positives or self._config.events.label):
-                clicks = len(self._joiner.clicks) + self._clicks_rejected
                 why = why_no_clicks(clicks, self._clicks_rejected, self._rejects)
+                if delay := percentile(self._model.delays, 0.5) if self._counters.late else None:
+                    why += f" The usual delay is {describe_duration(delay)}."
                 problem = f"No click matches any of the {labels.examples:,} impressions. {why}"
         if problem:
             raise InputError(

@@ -79,6 +79,7 @@ def replay(
             clicks or (),
             kafka_range=kafka_range,
             leave_out=spans,
+            outputs=[predictions] if predictions else [],
             on_learned=stack.enter_context(_predictions_file(predictions)) if predictions else None,
             on_progress=stack.enter_context(_progress_bar()) if sys.stderr.isatty() else None,
             runtime=runtime,
