@@ -34,8 +34,8 @@ class Chaos:
         self._version = None
 
     def run_and_kill(self, target, outage):
-        """Kill a trainer once it is seen to learn, and `target` impressions are committed."""
-        rig, started = self._rig, time.monotonic()
+        """Kill a trainer once it is seen to learn. If under `target`, let it commit first."""
+        rig, started, before = self._rig, time.monotonic(), self.learned
         trainer = rig.train(rig.services.redis)
         self._await_learning(trainer)
         self.restarts.append(time.monotonic() - started)
@@ -45,7 +45,10 @@ class Chaos:
             rig.services.up()
             self._await_learning(trainer)
         is_ahead = self._committed() >= target
-        rig.wait(trainer, lambda: self._committed() >= target)
+        # A trainer's first commit is small and its second can be huge, so wait for that only if
+        # the kills would otherwise bunch at the start of the backlog.
+        enough = max(before + 1, target - self._events // 10)
+        rig.wait(trainer, lambda: is_ahead or self._committed() >= enough)
         # Ahead of the target, aim at the commit that has just begun, so that the backlog lasts.
         time.sleep(self._chance.uniform(0, 0.002 if is_ahead else 0.1))
         trainer.kill()
