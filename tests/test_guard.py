@@ -5,7 +5,7 @@ import pytest
 
 from stream_ctr.config import DAY, SECOND
 from stream_ctr.examples import UNLABELLED
-from stream_ctr.join.guard import DROPPED, FLOODED, NEVER_CLICKED, STOPPED, Guard
+from stream_ctr.join.guard import DROPPED, FLOODED, NEVER_CLICKED, STOPPED, Alarm, Guard
 
 RATES = [0.002, 0.02, 0.2, 0.5]
 SEEDS = range(20)
@@ -92,7 +92,7 @@ def test_a_fault_is_followed_to_its_own_end_and_not_to_the_next(factor):
         guard = Guard([])
         alarm = guard.preview(labels, arrivals)
         guard.watch(labels[: alarm.onset], arrivals[: alarm.onset])
-        guard.sound(alarm.cause)
+        guard.sound(alarm)
         fault = guard.follow(labels[alarm.certain :])
         assert fault.is_over
         assert abs(alarm.certain + fault.length - 50_000) < 2000
@@ -117,7 +117,7 @@ def test_duplicates_are_no_evidence():
 def test_a_new_model_waits_for_a_click_after_200_impressions():
     labels, arrivals = stream(0, 0.1, (100, 0))
     assert first_alarm(labels[:199], arrivals[:199]) is None
-    assert first_alarm(labels, arrivals) == (NEVER_CLICKED, 0, 0, 199)
+    assert first_alarm(labels, arrivals) == Alarm(NEVER_CLICKED, 0, 0, 199)
     labels[-1] = 1
     assert first_alarm(labels, arrivals) is None
 
@@ -129,10 +129,29 @@ def test_a_clickless_start_is_judged_by_the_clicks_that_follow():
 
 
 @pytest.mark.parametrize("factor", [0, 0.3])
-def test_a_guard_that_forgets_accepts_the_new_rate(factor):
+def test_a_guard_that_starts_over_accepts_the_new_rate_and_guards_it(factor):
     guard = Guard([])
     guard.watch(*stream(0, 0.1, (2000, 1)))
     lower = stream(1, 0.1, (2000, factor))
     assert guard.preview(*lower)
-    guard.forget()
-    assert guard.preview(*lower) is None
+    guard.start_over(*lower)
+    assert guard.preview(*stream(2, 0.1, (2000, factor))) is None
+    assert bool(guard.preview(*stream(3, 0.1, (2000, 0)))) == bool(factor)
+
+
+@pytest.mark.parametrize(
+    ("rate", "history", "fault", "factor"),
+    [(0.1, 500, 500, 0.5), (0.05, 250, 2000, 0.5), (0.3, 300, 900, 0.07), (0.05, 100, 300, 0.1)],
+)
+def test_a_young_model_finds_a_drop(rate, history, fault, factor):
+    alarms = [first_alarm(*stream(seed, rate, (history, 1), (fault, factor))) for seed in SEEDS]
+    onsets = [alarm.onset * rate for alarm in alarms if alarm]
+    assert len(onsets) >= 0.9 * len(SEEDS)
+    assert abs(np.median(onsets) - history) < 30
+
+
+def test_a_lone_click_does_not_vouch_for_a_long_silence():
+    labels, arrivals = stream(0, 0.1, (2000, 0))
+    labels[3] = 1
+    assert first_alarm(labels[:4000], arrivals[:4000]) is None
+    assert first_alarm(labels, arrivals).cause == NEVER_CLICKED

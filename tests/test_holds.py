@@ -9,6 +9,7 @@ from stream_ctr.store import open_store
 from stream_ctr.training import intake, ripening
 from stream_ctr.training.status import end_hold
 from tests.events import click, impression, run, run_json, traffic
+from tests.kafka_tools import delete_records
 from tests.live_tools import HOUR_MS, QUICK, Site, now_ms, past_traffic, pick
 
 HEALTHY, FAULTY = 10_000, 8000  # impressions, a fifth of them clicked
@@ -183,6 +184,49 @@ def test_resume_makes_a_running_trainer_learn_the_drop_and_take_it_as_normal(ser
         impressions, clicks = traffic(FAULTY, prefix="after")
         site.send(impressions, clicks[::2], fresh=True)
         trainer.wait_for(learned=HEALTHY + 2 * FAULTY, health="ok")
+
+
+def test_a_stop_right_after_resume_is_held_again(services):
+    site = Site(services, **QUICK)
+    with site.training() as trainer:
+        break_feed(site, trainer, keep=slice(0, None, 3))
+        run_json("resume", *site.model_arguments())
+        trainer.wait_for(learned=HEALTHY + FAULTY)
+        with trainer.waiting():
+            site.show(traffic(FAULTY, prefix="after")[0], fresh=True)
+        trainer.wait_for(learned=HEALTHY + FAULTY, health="held")
+
+
+def test_one_click_does_not_release_a_new_models_hold(services):
+    site = Site(services, **QUICK)
+    impressions, clicks = traffic(20_000, start_ms=now_ms(), step_ms=0)
+    site.show(impressions, fresh=True)
+    with site.training() as trainer:
+        trainer.wait_for(health="held")
+        site.click(clicks[:1], fresh=True)
+        trainer.wait_for(clicks=1)
+        trainer.idle(1.5)
+        with trainer.waiting():
+            site.click(clicks[1:], fresh=True)
+        trainer.wait_for(learned=20_000, positives=len(clicks))
+
+
+def test_clicks_that_name_no_impression_raise_an_alert(services):
+    site = Site(services)
+    impressions, clicks = past_traffic(5000)
+    site.send(impressions, [click("x", c["ts"]) if at % 4 else c for at, c in enumerate(clicks)])
+    (alert,) = site.catch_up()["alerts"]
+    assert alert.startswith("75% of recent clicks name no impression")
+
+
+def test_skipping_a_gap_ends_the_hold_on_what_was_deleted(services):
+    site = Site(services, guard_hold_limit="0s")
+    impressions, clicks, _ = backlog((3000, 1), (2000, 0))
+    site.send(impressions, clicks)
+    with pytest.raises(InputError, match="held"):
+        site.catch_up()
+    delete_records(site.servers, site.shown, 0, len(impressions))
+    assert site.catch_up(skip_gap=True)["health"] == "ok"
 
 
 def test_resume_skip_makes_a_running_trainer_skip_and_keep_the_old_rate(services):

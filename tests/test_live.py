@@ -1,6 +1,7 @@
 """The live trainer on a real Kafka and a real Redis: what it learns, and what it sets aside."""
 
 import base64
+import random
 import signal
 import subprocess
 from pathlib import Path
@@ -301,3 +302,21 @@ def test_ctrl_c_and_sigterm_commit_and_a_restart_resumes(services):
         assert trainer.returncode == 0
         assert pick(site.status(), "version", "trainer") == (printed["version"], None)
     assert printed["digest"] == replay_events(impressions, clicks)["digest"]
+
+
+@pytest.mark.parametrize("in_clicks", [False, True])
+def test_a_stray_record_time_that_the_clock_has_passed_does_not_move_time(services, in_clicks):
+    site = Site(services)
+    impressions, clicks = past_traffic(3000, hours_ago=400 * 24)
+    stamps = [[event["ts"] for event in events] for events in (impressions, clicks)]
+    stamps[in_clicks][300] += 365 * 24 * HOUR_MS
+    site.click(clicks, stamps_ms=stamps[1])
+    site.show(impressions, stamps_ms=stamps[0])
+    assert pick(site.catch_up(), "learned", "positives") == (3000, len(clicks))
+
+
+def test_a_backlog_of_clicks_out_of_order_is_joined(services):
+    site = Site(services)
+    impressions, clicks = past_traffic(3000, step_ms=10_000)
+    site.send(impressions, random.Random(0).sample(clicks, len(clicks)))
+    assert pick(site.catch_up(), "learned", "positives") == (3000, len(clicks))

@@ -10,7 +10,14 @@ from stream_ctr.examples import Records
 from stream_ctr.fifo import Fifo
 
 PLACE = np.dtype(
-    [("partition", "i8"), ("offset", "i8"), ("arrival", "i8"), ("deadline", "i8"), ("size", "i8")]
+    [
+        ("partition", "i8"),
+        ("offset", "i8"),
+        ("arrival", "i8"),
+        ("stamp", "i8"),
+        ("deadline", "i8"),
+        ("size", "i8"),
+    ]
 )
 _BUFFER_BYTES = 48 << 20  # for all partitions together
 _BYTES_PER_RECORD = 100  # beside its value
@@ -22,7 +29,7 @@ class Arrived(NamedTuple):
 
 
 def arrived(partition: int, offsets: Records, arrivals: Records, values: list[bytes]) -> Arrived:
-    """The caller fills in the deadlines, if it has a use for them."""
+    """The caller fills in the stamps and deadlines, if it has a use for them."""
     places = np.zeros(len(values), PLACE)
     places["partition"], places["offset"], places["arrival"] = partition, offsets, arrivals
     places["size"] = np.fromiter(map(len, values), np.int64, len(values))

@@ -2,7 +2,8 @@
 
 A record's arrival is its partition's running maximum of record time, so it never goes back. A time
 that is ahead of our clock by more than the grace, or from before Kafka existed, is replaced by the
-event's own `ts`, and ignored if that is no better.
+event's own `ts`, and ignored if that is no better. So is a time that is over an hour ahead of the
+records after it, which is how a stray looks once the clock has passed it.
 """
 
 from collections.abc import Callable, Collection
@@ -11,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.config import SECOND
+from stream_ctr.config import HOUR, SECOND
 from stream_ctr.errors import InputError
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
 
 _YEAR_2000 = 946_684_800 * SECOND
 LAST_PARTITION = 1 << 31  # sorts after every real one
+_STRAY_AHEAD = HOUR
 _STALLED_AFTER = 5 * SECOND
 _BACKLOG_AGE = 5 * SECOND
 
@@ -25,6 +27,7 @@ Times = NDArray[np.int64]
 
 class Read(NamedTuple):
     fetched: Fetched
+    stamps: Times  # each record's own time, or 0 if it has none to believe
     arrivals: Times
     absent_at: int  # a time at which these records were not there yet, or 0
 
@@ -121,9 +124,10 @@ class Feed:
         now, reads = self._clock(), []
         for fetched in polled:
             partition = fetched.partition
-            arrivals = np.maximum(self._honest_stamps(fetched, now), self.arrivals[partition])
+            stamps = self._honest_stamps(fetched, now)
+            arrivals = np.maximum(np.where(_is_stray(stamps), 0, stamps), self.arrivals[partition])
             np.maximum.accumulate(arrivals, out=arrivals)
-            reads.append(Read(fetched, arrivals, self._caught_up_at[partition]))
+            reads.append(Read(fetched, stamps, arrivals, self._caught_up_at[partition]))
             self.arrivals[partition] = int(arrivals.max(initial=self.arrivals[partition]))
             self.offsets[partition] = fetched.position
             if len(arrivals):
@@ -180,10 +184,17 @@ class Feed:
             return np.where((times >= _YEAR_2000) & (times <= now + self._grace), times, 0)
 
         stamps = honest(fetched.stamps)
-        if doubtful := np.flatnonzero(stamps == 0).tolist():
+        if doubtful := np.flatnonzero((stamps == 0) | _is_stray(stamps)).tolist():
             stamps[doubtful] = honest(self._event_times([fetched.values[at] for at in doubtful]))
         return stamps
 
     def _raise_gap(self) -> None:
         if gap := find_gap(self._cluster, self.topic, self._topic_id, self.offsets):
             raise GapError(gap)
+
+
+def _is_stray(stamps: Times) -> NDArray[np.bool_]:
+    """Far ahead of both the next two records, so that one time from the past accuses nobody."""
+    following = np.concatenate((stamps[1:], stamps[-1:], stamps[-1:]))
+    later = np.maximum(following[: len(stamps)], following[1 : len(stamps) + 1])
+    return np.logical_and(later > 0, stamps > later + _STRAY_AHEAD)

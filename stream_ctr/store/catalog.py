@@ -46,7 +46,12 @@ def delete_model(store: Store, name: str) -> None:
 
 def not_found(store: Store, name: str) -> ModelNotFoundError:
     if others := [other for other in model_names(store) if other != name]:
-        return ModelNotFoundError(f"{store.address} has no model {name!r}. {suggest(name, others)}")
+        lost = " It was the served one: train it again, or name another." * (
+            served_model(store) == name
+        )
+        return ModelNotFoundError(
+            f"{store.address} has no model {name!r}.{lost} {suggest(name, others)}"
+        )
     return ModelNotFoundError(
         f"{store.address} has no model {name!r}, nor any other. Check the address, or train one "
         "with `stream-ctr replay` or `stream-ctr train`."

@@ -110,6 +110,7 @@ class State(Document):
     backfill: Backfill = Field(default_factory=Backfill)
     guard: GuardState = Field(default_factory=GuardState)
     alerts: dict[str, str] = Field(default_factory=dict)
+    alert_periods: dict[str, tuple[int, int]] = Field(default_factory=dict)  # counts at their start
 
     @property
     def has_both_labels(self) -> bool:

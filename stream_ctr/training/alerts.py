@@ -13,6 +13,7 @@ from stream_ctr.training.rejects import Rejects
 logger = logging.getLogger(__name__)
 
 _PERIOD = 1000  # an alert ends after this many events without its cause
+_MOST_STRAY = 0.5
 # For each counter: what it is a share of, and the count and share that raise its alert.
 _LIMITS = {
     "rejected_impressions": ("impressions", 3, 0.05),
@@ -31,22 +32,24 @@ REUSED_IDS = (
 class Alerts:
     def __init__(self, model: Model, rejects: Rejects) -> None:
         self._model, self._rejects = model, rejects
-        self._period_starts = {name: model.state.counters.model_copy() for name in _LIMITS}
 
     def update(self) -> None:
-        counters = self._model.state.counters
+        counters, periods = self._model.state.counters, self._model.state.alert_periods
         refuse_shared_ids(counters)
         for name, (whole, least, limit) in _LIMITS.items():
-            start = self._period_starts[name]
-            count = getattr(counters, name) - getattr(start, name)
-            total = _total(counters, name, whole) - _total(start, name, whole)
+            now, start = (
+                (getattr(counters, name), _total(counters, name, whole)),
+                periods.get(name, (0, 0)),
+            )
+            count, total = now[0] - start[0], now[1] - start[1]
             if count >= least and count > limit * total:
                 self._set(name, f"{count / total:.0%} of recent {whole} {self._explain(name)}")
             elif total >= _PERIOD:
                 self._set(name, None)
             if total >= _PERIOD:
-                self._period_starts[name] = counters.model_copy()
+                periods[name] = now
         self._set("unseen_fields", self._unseen_fields())
+        self._set("stray_clicks", self._stray_clicks())
 
     def _set(self, name: str, message: str | None) -> None:
         alerts = self._model.state.alerts
@@ -75,9 +78,25 @@ class Alerts:
         advice = (
             f"Try --window {describe_duration(p99 * 1.1)}."
             if p99 > window * 1.1
-            else "They were in time but reached us late: raise --grace, or replay them together."
+            else "They were in time but reached us late: after an outage, or as --grace is too short."
         )
         return f"came too late for the {format_duration(window)} window. {delays} {advice}"
+
+    def _stray_clicks(self) -> str | None:
+        """Clicks wait an hour before they count as unmatched, which is too long to say nothing."""
+        topics = self._model.state.topics.items()
+        taken = [
+            time
+            for key, at in topics
+            if key.startswith("impressions:")
+            for time in at.arrivals.values()
+        ]
+        if (share := self._model.joiner.uncounted_share(max(taken, default=0))) <= _MOST_STRAY:
+            return None
+        return (
+            f"{share:.0%} of recent clicks name no impression. Check their ids, that every "
+            "impression is logged, and that both topics have the same timestamp type."
+        )
 
     def _unseen_fields(self) -> str | None:
         state = self._model.state

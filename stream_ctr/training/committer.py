@@ -28,6 +28,7 @@ _REST_PER_WORK = 9
 _LONGEST_REST = 10 * SECOND  # a commit that was stalled says nothing of what the next will cost
 _CHECK_INTERVAL = SECOND
 _CHECKS_PER_INVENTORY = 10
+_MOST_REFUSALS = 3  # in a row, before a pause
 
 
 class Committer:
@@ -140,13 +141,17 @@ class Committer:
 
         def attempt() -> int:
             nonlocal in_doubt
-            while True:
+            for _ in range(_MOST_REFUSALS):
                 if in_doubt:
                     self._look_again()
                 in_doubt, started = True, self._runtime.now()
                 with suppress(RefusedError):
                     write()
                     return self._runtime.now() - started
+            raise UnavailableError(
+                f"{self._store.address} keeps losing what is written to it. "
+                "If Redis is evicting the model, raise its maxmemory."
+            )
 
         return self._runtime.persist(attempt, self._patience)
 

@@ -25,6 +25,7 @@ def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip
             if not skip_gap:
                 raise GapError(gap)
             logger.warning("%s Skipping the gap.", gap.description)
+            state.guard.held = None  # if the fault is still there, it will be found again
             if position.topic_id != topic_id:
                 position.arrivals, state.guard.span_ends = {}, {}
             position.topic_id, position.offsets = topic_id, gap.resume_at

@@ -18,6 +18,7 @@ from stream_ctr.training.ripening import Batch, offsets_after
 
 _SAMPLE_ROWS = 1 << 16
 _REAL_GAIN = 0.05  # of the missing clicks; a few always straggle in
+_USUAL_RATE, _MOST_GUESSED = 0.02, 400  # to guess at the missing clicks of a model that has none
 _NO_DEADLINE = np.iinfo(np.int64).max
 
 
@@ -35,10 +36,12 @@ class Hold:
         self._known_wrong = alarm.certain + 1
         self._last_fault = self._gain = 0
         self._missing = 0.0
+        self._before_fault = alarm.onset
+        self.labels, self.arrivals = Fifo(np.int8), Fifo(np.int64)  # the latest, since it began
         if alarm.cause == NEVER_CLICKED:
             self._known_wrong = 0
         else:
-            self.scout.sound(alarm.cause)
+            self.scout.sound(alarm)
 
     @property
     def span_ends(self) -> dict[int, int]:
@@ -48,6 +51,10 @@ class Hold:
     def look_at(self, batch: Batch, labels: Labels) -> None:
         known = min(self._known_wrong, len(labels))
         self._known_wrong -= known
+        for latest, new in ((self.labels, labels), (self.arrivals, batch.arrivals)):
+            latest.append(new[self._before_fault :])
+            latest.pop(max(len(latest) - _SAMPLE_ROWS, 0))
+        self._before_fault = max(self._before_fault - len(labels), 0)
         if self.cause == NEVER_CLICKED:
             fault = self.scout.find_rate(labels, batch.arrivals)
         else:
@@ -62,7 +69,9 @@ class Hold:
             held = labels[:wrong] if fault.is_over else labels
             unclicked = np.flatnonzero(held == 0)
             self._unclicked.add(batch.examples.rows.take(unclicked), batch.arrivals[unclicked])
-            if self.cause != NEVER_CLICKED:
+            if self.cause == NEVER_CLICKED:
+                self._missing = min(self._missing + _USUAL_RATE * len(unclicked), _MOST_GUESSED)
+            else:
                 clicks = np.count_nonzero(held == 1)
                 self._missing += self.scout.rate * (len(unclicked) + clicks) - clicks
 

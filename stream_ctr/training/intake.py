@@ -89,7 +89,7 @@ class Intake:
             counters.clicks += len(rows) + len(rejects)
             counters.pending += len(rows)
             counters.rejected_clicks += len(rejects)
-            model.count(model.joiner.add_clicks(rows, places["arrival"][rows["record"]]), "pending")
+            model.count(model.joiner.add_clicks(rows, places["stamp"][rows["record"]]), "pending")
             for reject in rejects.values():
                 self._rejects.add(reject)
             lane.note_taken(places)
@@ -97,10 +97,14 @@ class Intake:
         model.has_changed |= lane.pass_markers()
         return done
 
+    @property
+    def has_more_clicks(self) -> bool:
+        return self.clicks.has_backlog and not self._has_enough_clicks
+
     def has_more_after(self, records: int) -> bool:
         """Whether reading on will soon give ripe impressions beyond so many of those waiting."""
         if records < len(self.ripening):
-            return self.clicks.has_backlog and not self._has_enough_clicks
+            return self.has_more_clicks
         return self.impressions.has_backlog or self.ripening.fullness >= 1
 
     def take(self, records: int) -> Batch:

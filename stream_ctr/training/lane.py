@@ -81,6 +81,9 @@ class Lane:
         # A record that we saw appear gets its whole window from then, however old its stamp.
         appeared = np.maximum(read.arrivals, read.absent_at - join.grace)
         records.places["deadline"] = appeared + join.window + join.grace
+        # A click that is far out of order is judged by its own time, as if it were in order.
+        is_astray = (read.stamps > 0) & (np.abs(read.stamps - read.arrivals) > join.grace)
+        records.places["stamp"] = np.where(is_astray, read.stamps, read.arrivals)
         return records
 
     def _encode(self, merged: Arrived) -> Iterator[Part]:

@@ -152,8 +152,8 @@ class LiveTraining:
         held = model.state.guard.held
         return InputError(
             f"Learning has been held for {describe_duration(self._hold_limit(model))}, so the topics "
-            f"are not caught up. {held and held.reason} Nothing is lost: train again once the clicks "
-            "are there, or after `stream-ctr resume`."
+            f"are not caught up. {held and held.reason} The held impressions wait in Kafka: train "
+            "again once the clicks are there, or after `stream-ctr resume`."
         )
 
     def _read_request(self) -> Request | None:

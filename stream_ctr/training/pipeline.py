@@ -57,7 +57,9 @@ class Pipeline:
         due = max(self._state.lifted_to, intake.ripening.next_deadline)
         done |= intake.read_clicks(max(due, self._suspect_until), held=False)
         intake.expire_clicks(int(intake.ripening.places.items[0]["arrival"]))
-        return (due < intake.horizon and self._take_ripe()) or done
+        # Clicks first, while there is room: if they are out of order, the horizon overstates.
+        is_ripe = due < intake.horizon and not intake.has_more_clicks
+        return (is_ripe and self._take_ripe()) or done
 
     def _take_ripe(self) -> bool:
         ripening, state = self.intake.ripening, self._state
@@ -142,7 +144,7 @@ class Pipeline:
 
     def _skip_fault(self, alarm: Alarm, labels: Labels, in_span: int) -> bool:
         # The alarm stays sounded, or a short end of the fault would pass in the next batch.
-        self._guard.sound(alarm.cause)
+        self._guard.sound(alarm)
         fault = self._guard.copy().follow(labels[alarm.certain + 1 :])
         wrong = self.intake.ripening.records_before(alarm.certain + fault.length) + 1
         if fault.is_over and wrong <= in_span:
@@ -190,7 +192,7 @@ class Pipeline:
         cause = "a bot or a repeated feed" if alarm.cause == FLOODED else "the click feed"
         return (
             f"{shown:,} impressions matched {clicked:,} clicks, where about "
-            f"{shown * self._guard.rate:,.0f} were expected. Check for trouble with {cause}."
+            f"{shown * (alarm.rate or self._guard.rate):,.0f} were expected. Check for trouble with {cause}."
         )
 
     def _scout(self, hold: Hold) -> bool:
@@ -205,8 +207,8 @@ class Pipeline:
         request = self._read_request() if hold.has_recovered or not has_more else None
         if request and held and request.held_since == held.since and hold.span_ends:
             logger.info("Resuming as an operator asked.")
-            if request.verdict == "accept":
-                self._guard.forget()
+            if request.verdict == "accept" and not hold.has_recovered:
+                self._guard.start_over(hold.labels.items, hold.arrivals.items)
             self._end_hold(hold, hold.span_ends, request.verdict)
         elif is_over and hold.has_gained:
             logger.info("Missing clicks have come. Taking the held impressions again.")

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -86,7 +87,7 @@ def rejects_path(config: Config, store: str) -> Path:
         return config.rejects
     if is_url(store):
         return Path(f"stream-ctr.{config.model or DEFAULT_MODEL}.rejects.jsonl")
-    return Path(store).expanduser().with_suffix(".rejects.jsonl")
+    return Path(f"{os.path.splitext(Path(store).expanduser())[0]}.rejects.jsonl")  # noqa: PTH122
 
 
 def rejects_file(path: Path) -> Rejects:

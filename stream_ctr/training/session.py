@@ -81,7 +81,7 @@ class Trainer:
                 logger.info("Standing by: %s holds the model %r.", lease.rival, self.name)
                 announced = True
             self._runtime.sleep(_STANDBY_INTERVAL)
-        raise StoppedError("Stopped while standing by.")
+        raise StoppedError("Stopped before training began.")
 
     def _check_lineage(self) -> None:
         head = read_head(self._store, self.name)
