@@ -5,6 +5,8 @@ and `format-N.json` what that release made of it. Run this file to write a new f
 """
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -72,7 +74,7 @@ def _observe(store, folder):
 def test_a_stored_model_opens_scores_and_trains_on_as_it_did(tmp_path, version):
     expected = orjson.loads((FIXTURES / f"format-{version}.json").read_bytes())
     observed = _observe(shutil.copy(FIXTURES / f"format-{version}.db", tmp_path), tmp_path)
-    assert observed["exact"] == pytest.approx(expected["exact"], rel=1e-12)
+    assert observed["exact"] == expected["exact"]
     assert observed["close"] == pytest.approx(expected["close"], rel=1e-6)
     assert observed["exact"]["learned_later"] == 1600
 
@@ -82,5 +84,7 @@ if __name__ == "__main__":
     assert not fixture.exists()
     with TemporaryDirectory() as scratch:
         _learn(fixture, scratch, range(3))
+        with closing(sqlite3.connect(fixture)) as database:
+            database.execute("VACUUM")  # freed pages still name the machine that held the lease
         seen = _observe(shutil.copy(fixture, scratch), scratch)
     fixture.with_suffix(".json").write_bytes(orjson.dumps(seen, option=orjson.OPT_INDENT_2))

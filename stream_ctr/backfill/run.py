@@ -48,6 +48,7 @@ class Run:
         preflight = Preflight(config.events, needs_times=bool(leave_out or not config.events.label))
         self._preflight, self._warn, self.warnings = preflight, preflight.warn, preflight.warnings
         self.damaged: list[str] = []
+        self._misread: list[str] = []
         self._model, self._committer = model, _ = session
         self._config, self._leave_out = config, leave_out
         self._rejects, self._runtime = rejects, runtime
@@ -73,6 +74,7 @@ class Run:
                 self._read_clicks(log)
         except DamagedFileError as error:
             raise InputError(f"{error} Nothing was learned, as labels need every click.") from None
+        self._report_misread(is_fatal=not len(self._joiner.clicks))
         for log in logs:
             try:
                 self._learn_log(log)
@@ -82,6 +84,7 @@ class Run:
             raise StoppedError("Stopped before there was more to save. Run it again to resume.")
         counters = self._counters
         rejected = counters.rejected_impressions - before.rejected_impressions
+        self._report_misread(is_fatal=counters.impressions - before.impressions == rejected)
         if not counters.learned and counters.impressions == rejected:
             raise InputError(" ".join([self._why_no_impressions(rejected), *self.damaged]))
         self._check_labels(finished=True)
@@ -183,7 +186,8 @@ class Run:
                 good, bad = good + len(encoded.examples.rows), bad + rejected
                 is_new = piece.is_new[encoded.first :][: len(encoded.problems)]
                 yield piece, encoded, is_new, rejected
-            if piece.is_new.any():
+            # A log that is being misread is not taken, so that a better config can read it again.
+            if piece.is_new.any() and (good or bad < _ALL_REJECTED):
                 piece.finish(batches[0].problems[0] <= 0)
                 self._model.has_changed = True
             if self._on_progress:
@@ -195,10 +199,20 @@ class Run:
                 break
         self._size_done += log.size
         if bad >= _ALL_REJECTED and not good:
-            raise InputError(
+            misread = (
                 f"Every record of {log.name} is rejected, as at {self._rejects.latest}. "
                 "`stream-ctr check` shows how a log is read."
             )
+            if bad >= _HOPELESS:
+                raise InputError(misread)
+            self._misread.append(misread)
+
+    def _report_misread(self, *, is_fatal: bool) -> None:
+        """One bad log among good ones does not stop them."""
+        misread, self._misread = self._misread, []
+        if misread and is_fatal:
+            raise InputError(misread[0])
+        self._warn(*misread)
 
     def _set_aside(self, log: Log, piece: Piece, encoded: Encoded) -> int:
         if encoded.problems.max() <= BLANK:
@@ -224,7 +238,9 @@ class Run:
         refuse_shared_ids(self._counters)
         labels, problem = self._labels, self._labels.problem()
         clicks = len(self._joiner.clicks) + self._clicks_rejected
-        if finished and labels.has_one_label(clicks):
+        # Clicks that all match are no sign of a fault in a new model, which is not served anyway.
+        is_all_new = self._counters.positives == self._counters.learned and clicks
+        if finished and labels.has_one_label(clicks) and not is_all_new:
             problem = (
                 f"All {labels.examples:,} rows have the same label, {min(labels.positives, 1)}."
             )

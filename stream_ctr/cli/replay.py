@@ -110,10 +110,16 @@ def _predictions_file(path: Path) -> Iterator[Callable[[Any, Any], None]]:
                 raise ConfigError(
                     f"--predictions would overwrite {path}, which holds something else."
                 )
-    with path.open("wb") as file:
+    # Emptied only at the first prediction: a replay with nothing new leaves the last run's.
+    with path.open("ab") as file:
+        is_stale = path.is_file()
 
         def write(probabilities: Any, _: Any) -> None:
+            nonlocal is_stale
             if len(probabilities):
+                if is_stale:
+                    file.truncate(0)
+                is_stale = False
                 listed = orjson.dumps(probabilities, option=orjson.OPT_SERIALIZE_NUMPY)
                 file.write(listed[1:-1].replace(b",", b"\n") + b"\n")
 

@@ -5,6 +5,7 @@ import typer
 from stream_ctr.cli import options
 from stream_ctr.cli.options import setting
 from stream_ctr.cli.output import print_report
+from stream_ctr.errors import StoppedError
 
 
 def train(
@@ -63,3 +64,5 @@ def train(
         runtime=runtime,
     )
     print_report(report, as_json=as_json)
+    if until_caught_up and runtime.stopping:
+        raise StoppedError("Stopped before catching up. Run the same command to resume.")
