@@ -77,9 +77,9 @@ class Encoder:
         census = take_census(self._work, self._plan, self._shape)
         if table_is_crowded(self._work):
             forget_members(self._work, self._plan)
-        examples = Examples(
-            out.rows[:rows].copy(), out.slots[:slots].copy(), out.values[:values].copy()
-        )
+        # The rows as bytes: NumPy copies records a field at a time, and holds the GIL meanwhile.
+        own_rows = out.rows[:rows].view(np.uint8).copy().view(EXAMPLE)
+        examples = Examples(own_rows, out.slots[:slots].copy(), out.values[:values].copy())
         return Encoded(first, found[:records], examples, census, seen[:sightings], names)
 
     def explain(self, problem: int, record: bytes) -> str:

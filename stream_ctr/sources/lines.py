@@ -20,7 +20,7 @@ from stream_ctr.features.problems import MAX_RECORD_BYTES
 from stream_ctr.features.records import SPARE_BYTES, RawRecords, pack, split_lines
 from stream_ctr.features.text import NEWLINE, SPACE
 
-CHUNK_BYTES = 1 << 21
+CHUNK_BYTES = 1 << 22
 _READ_BYTES = 1 << 17
 _OPENING_BYTES = 4096
 
