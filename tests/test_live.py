@@ -320,3 +320,11 @@ def test_a_backlog_of_clicks_out_of_order_is_joined(services):
     impressions, clicks = past_traffic(3000, step_ms=10_000)
     site.send(impressions, random.Random(0).sample(clicks, len(clicks)))
     assert pick(site.catch_up(), "learned", "positives") == (3000, len(clicks))
+
+
+def test_catching_up_beside_a_running_trainer_ends_when_that_one_has(services):
+    site = Site(services)
+    impressions, clicks = past_traffic(1000)
+    site.send(impressions, clicks)
+    with site.training():
+        assert pick(site.catch_up(), "learned", "positives") == (1000, len(clicks))

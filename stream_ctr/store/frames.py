@@ -86,6 +86,6 @@ def damage_reported() -> Iterator[None]:
     ) as error:
         reason = str(error).partition("\n")[0][:200] or type(error).__name__
         raise CorruptModelError(
-            f"The stored model is damaged ({reason}). A running trainer writes it again; "
+            f"The stored model is damaged ({reason}). A running trainer's next snapshot mends it; "
             "otherwise restore the store from a copy, or train a new model."
         ) from None

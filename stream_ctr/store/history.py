@@ -91,6 +91,17 @@ def read_head(store: Store, model: str) -> Head | None:
     return decode_head(store.read_one(record_of(model), HEAD))
 
 
+def read_state(store: Store, model: str) -> State | None:
+    """The latest commit's state, without the weights. None if there is none to read just now."""
+    if (head := read_head(store, model)) is None:
+        return None
+    is_snapshot = head.version == head.snapshot.version
+    field = next(head.snapshot.fields()) if is_snapshot else log_field(sequence_of(head.version))
+    stored = store.read_one(record_of(model), field)
+    with damage_reported():
+        return State.parse(decode_frame(stored).sections["state"]) if stored else None
+
+
 def read_log(store: Store, model: str, after: str, until: str) -> Iterator[Frame]:
     """The commits that lead from one version to another."""
     sequence, last, batch = sequence_of(after), sequence_of(until), 1

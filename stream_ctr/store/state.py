@@ -61,6 +61,9 @@ class TopicPosition(Document):
     arrivals: dict[int, int] = Field(default_factory=dict)  # of the last taken
     covered_to: int = 0  # the backfill's, when this topic took over from it
 
+    def has_reached(self, ends: dict[int, int]) -> bool:
+        return all(self.offsets.get(partition, 0) >= end for partition, end in ends.items())
+
 
 class Backfill(Document):
     """Where the replayed logs ended, for Kafka to take over."""

@@ -73,7 +73,7 @@ class Lane:
         return moved
 
     def has_taken(self, ends: dict[int, int]) -> bool:
-        return all(self._position.offsets.get(p, 0) >= end for p, end in ends.items())
+        return self._position.has_reached(ends)
 
     def _arrived(self, read: Read) -> Arrived:
         fetched, join = read.fetched, self._join

@@ -5,14 +5,20 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from stream_ctr.config import SECOND, Config, describe_duration
-from stream_ctr.errors import ConfigError, InputError, LeaseLostError, UnavailableError
+from stream_ctr.errors import (
+    ConfigError,
+    InputError,
+    LeaseLostError,
+    StoppedError,
+    UnavailableError,
+)
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_publisher import Publisher
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store import open_store
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
-from stream_ctr.store.history import REQUEST, read_head, record_of
+from stream_ctr.store.history import REQUEST, load, read_head, read_state, record_of
 from stream_ctr.store.state import Request
 from stream_ctr.training.handover import find_positions
 from stream_ctr.training.model import Model, OnLearned
@@ -21,8 +27,11 @@ from stream_ctr.training.progress import Progress
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Session, Trainer
+from stream_ctr.training.stored import StoredModel
 
 logger = logging.getLogger(__name__)
+
+Ends = tuple[dict[int, int], dict[int, int]]  # of the impression topic and the click topic
 
 _FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
 _IDLE_PAUSE = SECOND // 50
@@ -50,10 +59,10 @@ def train(
         stack.callback(cluster.close)
         runtime.persist(lambda: read_head(store, ""), _FIRST_CONTACT)
         rejects = rejects_file(rejects_path(config, config.store))
-        for topic in filter(
-            None, (kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic)
-        ):
-            runtime.persist(lambda: cluster.extent(topic), _FIRST_CONTACT)  # noqa: B023
+        topics = kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic
+        runtime.persist(
+            lambda: [cluster.extent(topic) for topic in topics if topic], _FIRST_CONTACT
+        )
         if kafka.dead_letter_topic:
             rejects = _dead_letters(stack.enter_context(Publisher(kafka)), kafka.dead_letter_topic)
         logger.info("Reading Kafka at %s with %s.", kafka.servers, cluster.client)
@@ -84,23 +93,31 @@ class LiveTraining:
         self._rejects, self._runtime, self._on_learned = rejects, runtime, on_learned
         self._trainer = Trainer(config, store, rejects, runtime, stand_by=True)
 
-    def run(self, *, until_caught_up: bool, skip_gap: bool = False) -> Model:
+    def run(self, *, until_caught_up: bool, skip_gap: bool = False) -> StoredModel:
         ends = self._runtime.persist(self._topic_ends) if until_caught_up else None
         while True:
             try:
-                with self._trainer.session() as session:
+                with self._trainer.session(lambda: self._has_stored(ends)) as session:
                     self._train(session, ends, skip_gap)
                     return session.model
             except LeaseLostError as error:
                 logger.warning("%s", error)
+            except StoppedError:
+                if loaded := load(self._store, self._trainer.name, StoredModel, served_only=True):
+                    return loaded[1]
+                raise
 
-    def _topic_ends(self) -> tuple[dict[int, int], dict[int, int]]:
+    def _has_stored(self, ends: Ends | None) -> bool:
+        """Whether another trainer has learned all the impressions that we were to."""
+        state = read_state(self._store, self._trainer.name) if ends else None
+        position = state and state.topics.get(f"impressions:{self._config.kafka.impressions_topic}")
+        return bool(ends and position and position.has_reached(ends[0]))
+
+    def _topic_ends(self) -> Ends:
         kafka, extent = self._config.kafka, self._cluster.extent
         return extent(kafka.impressions_topic).ends, extent(kafka.clicks_topic).ends
 
-    def _train(
-        self, session: Session, ends: tuple[dict[int, int], dict[int, int]] | None, skip_gap: bool
-    ) -> None:
+    def _train(self, session: Session, ends: Ends | None, skip_gap: bool) -> None:
         (model, committer), runtime, config = session, self._runtime, self._config
         # A restart that forgets its config would otherwise reject every event, and move on.
         if config.events.model_fields_set:

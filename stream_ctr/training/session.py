@@ -1,7 +1,7 @@
 """Takes a model's lease, loads or makes the model, and gives the lease back."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ class Trainer:
         self._is_new = True
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
+    def session(self, is_done: Callable[[], bool] = lambda: False) -> Iterator[Session]:
+        """Raises `StoppedError` if it is stopped while standing by, or the work `is_done` by then."""
         runtime = self._runtime
         lease = Lease(self._store, self.name, runtime.random_id(), is_first=self._is_new)
         self._is_new = False
@@ -53,7 +54,7 @@ class Trainer:
             with suppress(StreamCtrError):  # the committer notices and says what is wrong
                 lease.renew(runtime.now())
 
-        runtime.persist(lambda: self._acquire(lease), self._patience)
+        runtime.persist(lambda: self._acquire(lease, is_done), self._patience)
         stop_renewing = runtime.repeat(PULSE_INTERVAL, renew)
         session = None
         try:
@@ -65,9 +66,9 @@ class Trainer:
             with suppress(StreamCtrError):  # it will expire
                 lease.release()
 
-    def _acquire(self, lease: Lease) -> None:
+    def _acquire(self, lease: Lease, is_done: Callable[[], bool]) -> None:
         first_rival, announced = None, False
-        while not self._runtime.stopping:
+        while not (self._runtime.stopping or (lease.rival != first_rival and is_done())):
             self._check_lineage()
             if lease.try_acquire(self._runtime.now(), needs_model=self._lineage is not None):
                 return

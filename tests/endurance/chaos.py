@@ -10,14 +10,12 @@ from contextlib import suppress
 
 from stream_ctr.errors import UnavailableError
 from stream_ctr.store import open_store
-from stream_ctr.store.frames import decode_frame
-from stream_ctr.store.history import log_field, read_head, sequence_of
-from stream_ctr.store.state import State
+from stream_ctr.store.history import read_head, read_state
 from tests.endurance.ranker import Ranker
 from tests.endurance.rig import conclude, make_rig
 from tests.endurance.shop import Shop
 from tests.events import assert_all_accounted_for
-from tests.store_tools import RECORD, outcome, stored_figures
+from tests.store_tools import outcome, stored_figures
 
 CONFIG = '[join]\nwindow = "10s"\ngrace = "1s"\n[features]\nbits = 18\n'
 BATCH = 50_000
@@ -69,12 +67,8 @@ class Chaos:
         with suppress(UnavailableError):
             head = read_head(self._store, "default")
             if head and head.version != self._version:
-                field = log_field(sequence_of(head.version))
-                if head.version == head.snapshot.version:
-                    field = next(head.snapshot.fields())
-                if not (stored := self._store.read_one(RECORD, field)):
+                if not (state := read_state(self._store, "default")):
                     return -1
-                state = State.parse(decode_frame(stored).sections["state"])
                 self._version, self.learned = head.version, state.counters.learned
             return self.learned
         return -1
