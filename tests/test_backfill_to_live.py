@@ -32,7 +32,10 @@ def test_kafka_takes_over_from_logs_across_an_overlap(services, remembered):
 
     figures = site.catch_up()
     assert pick(figures, "learned", "positives") == (6000, len(clicks))
-    assert 0 < figures["duplicates"] < 1000  # it did not read the whole topic again
+    assert figures["alerts"] == []
+    assert (
+        figures["duplicates"] == 2000 if remembered > 3000 else 300 <= figures["duplicates"] < 500
+    )
     assert figures["digest"] == replay_events(impressions, clicks, **SMALL)["digest"]
 
 
@@ -46,13 +49,29 @@ def test_kafka_takes_over_from_labelled_rows_without_ids(services):
     assert site.catch_up()["digest"] == replay_events(impressions, clicks, **SMALL)["digest"]
 
 
-def test_a_stray_time_in_the_logs_does_not_move_the_handover(services):
+@pytest.mark.parametrize("minutes_ahead", [30, 24 * 60])
+def test_a_stray_time_in_the_logs_does_not_move_the_handover(services, minutes_ahead):
     impressions, clicks = past_traffic(3000, step_ms=1000)
-    stray = {**impressions[0], "id": "stray", "ts": impressions[0]["ts"] + 24 * 3_600_000}
+    stray = {
+        **impressions[0],
+        "id": "stray",
+        "ts": impressions[1499]["ts"] + minutes_ahead * 60_000,
+    }
     site = Site(services, join_remembered_ids=100)
     site.send(impressions, clicks)
     backfill(site, [stray, *impressions[:1500]], clicks)
     assert pick(site.catch_up(), "learned", "positives") == (3001, len(clicks))
+
+
+def test_logs_from_the_future_do_not_skip_the_backlog(services):
+    impressions, clicks = past_traffic(3000, hours_ago=1, step_ms=1000)
+    site = Site(services, join_window="1s")
+    site.send(impressions, clicks)
+    ahead = [
+        [{**e, "ts": e["ts"] + 9 * 3_600_000} for e in log] for log in (impressions[:1500], clicks)
+    ]
+    backfill(site, *ahead)
+    assert pick(site.catch_up(), "learned", "positives") == (3000, len(clicks))
 
 
 def test_a_gap_between_the_logs_and_kafka_stops_training_until_it_is_skipped(services):

@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.config import HOUR, describe_duration, describe_time
+from stream_ctr.config import HOUR, SECOND, describe_duration, describe_time
 from stream_ctr.examples import NO_ID, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.store.state import Backfill
 
 _KEPT_TIMES = 200
-_STRAY_AFTER = HOUR
+_STRAY_AFTER = 10 * SECOND  # a gap is longer than this,
+_STRAY_GAPS = 50  # and than so many usual gaps
 
 
 class End:
@@ -29,7 +30,10 @@ class End:
     @property
     def time(self) -> int:
         later_half = self._latest[(len(self._latest) - 1) // 2 :]
-        before_gaps = np.append(np.diff(later_half) > _STRAY_AFTER, True)
+        gaps = np.diff(np.unique(self._latest))
+        usual = np.partition(gaps, len(gaps) // 4)[len(gaps) // 4] if len(gaps) else 0
+        longest = min(max(_STRAY_AFTER, _STRAY_GAPS * usual), HOUR)
+        before_gaps = np.append(np.diff(later_half) > longest, True)
         return int(later_half[before_gaps.argmax()]) if len(later_half) else 0
 
 
@@ -49,6 +53,8 @@ class Coverage:
             times = (self._seen.read(first, first + held)["ts"], rows["ts"][: leaving - held])
             self._forgotten = max(self._forgotten, int(np.concatenate(times).max()))
         backfill, ends_at = self._backfill, self._impressions_end.time
+        if not backfill.ends_at:
+            backfill.starts_at = int(rows["ts"].min(initial=ends_at))
         backfill.ends_at = max(backfill.ends_at, ends_at)
         # Impressions in the very last instant of the logs are told apart by their ids.
         covered = ends_at if self._unnamed else min(self._forgotten, backfill.ends_at - 1)

@@ -1,6 +1,7 @@
 """Catches logs whose labels cannot be right, before they reach a model that is served."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,6 +13,8 @@ _ENOUGH_EXAMPLES = 200  # for a new model to expect one that is not clicked
 _ENOUGH_FOR_A_CLICK = 5000  # and one that is, at a click rate as low as 0.1%
 _FEW_CLICKS = 10  # that may all be late, or name other impressions
 _ENOUGH_CLICKS = 20  # expected, for their absence not to be chance
+_NEVER = 1 << 62
+_DOUBTFUL_CLICKS = 30
 _OUTAGE_CLICKS = 200  # expected in a stretch with none
 
 
@@ -23,7 +26,7 @@ class LabelCheck:
         self._joined = joined
         self._known = (before.learned - before.positives, before.positives)  # examples, by label
         self._changes, self._last_label = 0, -1
-        # Stretches without a click: the one that is open, and the longest, as (size, first ts, last ts).
+        # Stretches without a click: the one that is open, and the longest, as (size, earliest ts, latest ts).
         self._open = self._longest = (0, 0, 0)
 
     def add(self, rows: Records) -> None:
@@ -42,9 +45,10 @@ class LabelCheck:
         sizes[0] += self._open[0]
 
         def stretch(index: int) -> tuple[int, int, int]:
-            continues = index == 0 and self._open[0]
-            first = self._open[1] if continues else times[min(starts[index], len(times) - 1)]
-            return int(sizes[index]), int(first), int(times[max(ends[index] - 1, 0)])
+            within = times[starts[index] : ends[index]]
+            if index == 0 and self._open[0]:
+                within = np.append(within, self._open[1:])
+            return int(sizes[index]), int(within.min(initial=_NEVER)), int(within.max(initial=0))
 
         self._longest = max(self._longest, stretch(int(sizes.argmax())))
         self._open = stretch(len(sizes) - 1)
@@ -66,17 +70,27 @@ class LabelCheck:
             return self.examples >= _ENOUGH_EXAMPLES
         return self.examples >= _ENOUGH_FOR_A_CLICK or min(clicks, self.examples) >= _FEW_CLICKS
 
-    def problem(self) -> str | None:
+    def clickless_stretch(self) -> str | None:
+        size, first, last = self._longest
+        if not self._joined or self._changes <= 1 or self._expected(size) < _DOUBTFUL_CLICKS:
+            return None
+        return (
+            f"{size:,} impressions in a row, from {describe_time(first)} to {describe_time(last)}, "
+            f"match no click, where about {self._expected(size):,.0f} were expected. Add the click "
+            "logs of that span, or leave it out."
+        )
+
+    def problem(self, clicks_between: Callable[[int, int], int] = lambda *_: 0) -> str | None:
         negatives = self.examples - self.positives
         expected_changes = 2 * self.positives * negatives / max(self.examples, 1)
-        if self._joined and self._expected(self._longest[0]) >= _OUTAGE_CLICKS:
-            size, first, last = self._longest
-            if self._changes > 1:
-                return (
-                    f"{size:,} impressions in a row, from {describe_time(first)} to "
-                    f"{describe_time(last)}, match no click, where about {self._expected(size):,.0f} "
-                    "were expected. Add the click logs of that span, or leave it out."
-                )
+        expected, stretch = self._expected(self._longest[0]), self.clickless_stretch()
+        # If others were clicked meanwhile, no log is missing: the rows are grouped, not in time order.
+        if (
+            stretch
+            and expected >= _OUTAGE_CLICKS
+            and clicks_between(*self._longest[1:]) < expected / 2
+        ):
+            return stretch
         if expected_changes >= _ENOUGH_CLICKS and self._changes <= max(1, expected_changes / 50):
             return (
                 f"The rows are sorted by label: it changes {self._changes:,} times in "

@@ -12,7 +12,7 @@ from stream_ctr.learner.metrics import Metrics
 
 ENOUGH_ROWS = 200
 _ENOUGH_OF_A_LABEL = 10
-_LEAKING_AUC = 0.95
+_LEAKING_AUC = _LEAKING_SHARE = 0.95
 NO_FIELDS = (
     "No field is read as a feature, as the events have no `context` or `item` object. Name the "
     "item's fields with --item, or say where both are as events.context and events.item."
@@ -27,6 +27,7 @@ class FieldProfile(NamedTuple):
     is_unique: bool
     auc: float | None  # of this field alone, on rows that it was not fitted to
     numbers: NDArray[np.float64]
+    means_click: bool  # where it is there, and not 0, the row is all but sure to be clicked
 
 
 class Suspect(NamedTuple):
@@ -68,9 +69,21 @@ def _profile(name: str, seen: Records, labels: NDArray[np.int8]) -> FieldProfile
     groups = np.full(len(labels), np.iinfo(np.int64).min)
     groups[seen["row"]] = np.where(is_number, ranges, seen["key"])
     auc = _held_out_auc(groups[labels >= 0], labels[labels >= 0])
+    when_set = labels[np.unique(seen["row"][seen["number"] != 0])]
+    is_telling = (
+        len(when_set) >= 2 * _ENOUGH_OF_A_LABEL and np.count_nonzero(labels == 1) < rows / 2
+    )
+    means_click = bool(is_telling and when_set.mean() >= _LEAKING_SHARE)
     listed = f"list of {kind}" if len(seen) > present else kind
     return FieldProfile(
-        name, listed, present / rows, distinct, is_unique, auc, numbers[np.isfinite(numbers)]
+        name,
+        listed,
+        present / rows,
+        distinct,
+        is_unique,
+        auc,
+        numbers[np.isfinite(numbers)],
+        means_click,
     )
 
 
@@ -98,9 +111,9 @@ def find_suspects(fields: list[FieldProfile]) -> list[Suspect]:
         name = field.name
         column = name if name.endswith(".id") else name.partition(".")[2]
         leave_out = f'Leave it out: --ignore {column}, or kind = "ignore" in the config.'
-        if field.auc and field.auc >= _LEAKING_AUC:
+        if field.means_click or (field.auc and field.auc >= _LEAKING_AUC):
             message = (
-                f"{name} alone predicts the label almost perfectly (AUC {field.auc:.3f}). If it is "
+                f"{name} alone predicts clicks too well (AUC {field.auc or 0:.3f}). If it is "
                 f"known only after the click, it leaks the label. {leave_out}"
             )
             suspects.append(Suspect("leak", name, message))

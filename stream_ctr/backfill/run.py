@@ -55,6 +55,7 @@ class Run:
         self._on_learned, self._on_progress = on_learned, on_progress
         state, seen = model.state, model.ids["seen"]
         self._counters, self._join = state.counters, state.settings.join
+        self._before = state.counters.model_copy()
         self._taken = Taken(model.files, state.replayed_offsets)
         self._reader = LogReader(state.settings.features)
         # The logs are complete, so their clicks need not outlive this run.
@@ -65,7 +66,9 @@ class Run:
         self._is_profiled = False
 
     def learn(self, logs: Sequence[Log], click_logs: Sequence[Log]) -> None:
-        before = self._counters.model_copy()
+        before = self._before
+        if self._model.state.topics:
+            self._warn("This model also learns from Kafka. Only ids keep logs from repeating that.")
         self._size_in_all = sum(log.size for log in (*logs, *click_logs))
         for log in (*logs[:1], *click_logs[:1]):
             self._warn(*log.warnings)
@@ -84,12 +87,13 @@ class Run:
             raise StoppedError("Stopped before there was more to save. Run it again to resume.")
         counters = self._counters
         rejected = counters.rejected_impressions - before.rejected_impressions
-        self._report_misread(is_fatal=counters.impressions - before.impressions == rejected)
+        self._report_misread(is_fatal=len(self._misread) == len(logs))
         if not counters.learned and counters.impressions == rejected:
             raise InputError(" ".join([self._why_no_impressions(rejected), *self.damaged]))
         self._check_labels(finished=True)
         self._committer.commit()
         if not self._runtime.stopping:
+            self._warn(self._labels.clickless_stretch())
             self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
         if not self._is_profiled and not self._model.state.fields:
             self._warn(NO_FIELDS)
@@ -232,11 +236,17 @@ class Run:
             if self._may_commit():
                 self._committer.commit()
 
+    def _clicks_between(self, start: int, end: int) -> int:
+        times = self._joiner.clicks.read(*self._joiner.clicks.span)["ts"]
+        return int(np.count_nonzero((start <= times) & (times <= end)))
+
     def _check_labels(self, *, finished: bool) -> None:
         if not self._config.guard.enabled:
             return
-        refuse_shared_ids(self._counters)
-        labels, problem = self._labels, self._labels.problem()
+        reused = self._counters.reused_ids - self._before.reused_ids
+        shown = self._counters.impressions - self._before.impressions
+        refuse_shared_ids(reused, shown, labelled=bool(self._config.events.label))
+        labels, problem = self._labels, self._labels.problem(self._clicks_between)
         clicks = len(self._joiner.clicks) + self._clicks_rejected
         # Clicks that all match are no sign of a fault in a new model, which is not served anyway.
         is_all_new = self._counters.positives == self._counters.learned and clicks

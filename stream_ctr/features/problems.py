@@ -57,8 +57,11 @@ _WORDING = {
         "or as events.time_format says"
     ),
     MISSING_ZONE: "{ts} has no time zone; end it with Z or an offset, or set events.time_zone",
-    BAD_POSITION: "{position} should be a whole number",
-    BAD_LABEL: "{label} should be 0 or 1, -1 or 1, true or false, or yes or no",
+    BAD_POSITION: (
+        "{position} should be a whole number; if it is not the item's slot, use --ignore position, "
+        "or set events.position to another path to keep it as a feature"
+    ),
+    BAD_LABEL: "{label} should be 0 or 1, -1 or 1, true or false, or yes or no, and not a count",
 }
 
 

@@ -49,12 +49,15 @@ def find_header(
         ]
         return max(options, key=lambda option: len(option[0]))
 
+    headers = []
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         cells, delimiter = widest(line)
         names = [cell.strip().strip(table.quote) for cell in cells]
         if not tables.missing_column(_columns(names), required):
             is_padded = any(cell != cell.strip(" ") for cell in cells)
-            return _checked(path, Header(names, delimiter, number, is_padded))
+            headers.append(Header(names, delimiter, number, is_padded))
+    if headers:  # a title may name the label too, but has fewer names
+        return _checked(path, max(headers, key=lambda header: sum(map(bool, header.names))))
 
     # The first row of the usual width, which a title does not have.
     rows = [widest(line) for line in lines[:_TITLE_LINES] if line.strip()] or [([], ",")]

@@ -68,6 +68,7 @@ class TopicPosition(Document):
 class Backfill(Document):
     """Where the replayed logs ended, for Kafka to take over."""
 
+    starts_at: int = 0
     ends_at: int = 0
     covered_to: int = 0  # impressions up to this `ts` are learned, but their ids are not remembered
 

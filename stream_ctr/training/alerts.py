@@ -25,17 +25,22 @@ _LIMITS = {
 REUSED_IDS = (
     "had the id of an earlier impression but other features. An id must name one item shown once. "
     "If it names a page or a request, give each item its own, or make the key of several fields: "
-    'under [events], id = ["id", "item.id"] and click_id = ["impression_id", "item_id"].'
+    'under [events], id = ["id", "item.id"] and click_id = ["impression_id", "item_id"], with your '
+    "own names for the item's id. In labelled rows, an `id` that is a row number or a user's needs "
+    "--ignore id, and an item's needs --item id."
 )
 
 
 class Alerts:
     def __init__(self, model: Model, rejects: Rejects) -> None:
         self._model, self._rejects = model, rejects
+        self._taken_to = self._arrival_taken()
 
     def update(self) -> None:
         counters, periods = self._model.state.counters, self._model.state.alert_periods
-        refuse_shared_ids(counters)
+        state, was_at, self._taken_to = self._model.state, self._taken_to, self._arrival_taken()
+        if state.topics and was_at <= state.backfill.ends_at > 0:  # the overlap with replayed logs
+            periods["duplicates"] = counters.duplicates, counters.impressions
         for name, (whole, least, limit) in _LIMITS.items():
             now, start = (
                 (getattr(counters, name), _total(counters, name, whole)),
@@ -82,8 +87,7 @@ class Alerts:
         )
         return f"came too late for the {format_duration(window)} window. {delays} {advice}"
 
-    def _stray_clicks(self) -> str | None:
-        """Clicks wait an hour before they count as unmatched, which is too long to say nothing."""
+    def _arrival_taken(self) -> int:
         topics = self._model.state.topics.items()
         taken = [
             time
@@ -91,7 +95,11 @@ class Alerts:
             if key.startswith("impressions:")
             for time in at.arrivals.values()
         ]
-        if (share := self._model.joiner.uncounted_share(max(taken, default=0))) <= _MOST_STRAY:
+        return max(taken, default=0)
+
+    def _stray_clicks(self) -> str | None:
+        """Clicks wait an hour before they count as unmatched, which is too long to say nothing."""
+        if (share := self._model.joiner.uncounted_share(self._taken_to)) <= _MOST_STRAY:
             return None
         return (
             f"{share:.0%} of recent clicks name no impression. Check their ids, that every "
@@ -120,11 +128,10 @@ def _total(counters: Counters, name: str, whole: str) -> int:
     return int(getattr(counters, whole))
 
 
-def refuse_shared_ids(counters: Counters) -> None:
-    """Most of a model's life dropped as duplicates is a producer's mistake, not a bad spell."""
-    if counters.reused_ids >= 100 and counters.reused_ids > counters.impressions / 2:
-        share = counters.reused_ids / counters.impressions
-        raise InputError(f"{share:.0%} of impressions {REUSED_IDS}")
+def refuse_shared_ids(reused: int, impressions: int, *, labelled: bool = False) -> None:
+    """So many dropped as duplicates are a mistake about ids. Labelled rows need none at all."""
+    if reused >= 100 and reused > impressions * (0.05 if labelled else 1 / 3):
+        raise InputError(f"{reused / impressions:.0%} of impressions {REUSED_IDS}")
 
 
 def why_no_clicks(clicks: int, rejected: int, rejects: Rejects) -> str:

@@ -2,15 +2,16 @@
 
 import logging
 
-from stream_ctr.config import MINUTE, KafkaSettings, describe_duration, describe_time
+from stream_ctr.config import HOUR, MINUTE, KafkaSettings, describe_duration, describe_time
 from stream_ctr.sources.feed import Gap, GapError, find_gap
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import State, TopicPosition
 
 logger = logging.getLogger(__name__)
 
-# Logs do not end at one instant: start this much before, and let the ids tell what is new.
-_OVERLAP = 10 * MINUTE
+# Logs do not end at one instant, nor do their clocks agree with Kafka's: start this much before,
+# and let the ids tell what is new.
+_OVERLAP, _LEAST_OVERLAP = 2 * HOUR, 10 * MINUTE
 
 
 def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip_gap: bool) -> None:
@@ -40,7 +41,18 @@ def _first_position(
     backfill, join, starts = state.backfill, state.settings.join, cluster.starts(topic)
     if not backfill.ends_at:
         return TopicPosition(topic_id=topic_id, offsets=starts), None
-    since = max(backfill.ends_at - _OVERLAP, backfill.covered_to) - join.skew - join.grace
+    logs_start = min(backfill.starts_at, backfill.ends_at - _LEAST_OVERLAP)
+    since = max(
+        backfill.ends_at - _OVERLAP, logs_start, backfill.covered_to - join.skew - join.grace
+    )
+    if backfill.ends_at > state.committed_at + join.skew:
+        since = 0
+        logger.warning(
+            "The replayed logs end at %s, after they were replayed: check their time zone. Reading "
+            "%r from its start.",
+            describe_time(backfill.ends_at),
+            topic,
+        )
     found = cluster.offsets_at(topic, since - (role == "clicks") * (join.skew + join.grace))
     offsets = {partition: offset for partition, (offset, _) in found.items()}
     position = TopicPosition(topic_id=topic_id, offsets=offsets)

@@ -11,7 +11,7 @@ from stream_ctr.store.base import Store
 from stream_ctr.store.history import load, read_head
 from stream_ctr.store.lease import PULSE_INTERVAL, Lease
 from stream_ctr.store.state import State
-from stream_ctr.training.alerts import Alerts
+from stream_ctr.training.alerts import Alerts, refuse_shared_ids
 from stream_ctr.training.committer import Committer
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
@@ -116,6 +116,8 @@ class Trainer:
         alerts = Alerts(model, self._rejects)
 
         def before_commit() -> None:
+            if self._config.guard.enabled:
+                refuse_shared_ids(model.state.counters.reused_ids, model.state.counters.impressions)
             alerts.update()
             self._rejects.flush()
 
