@@ -35,7 +35,8 @@ def run(name, seconds=600):
             os._exit(0)
 
     flags = [f"-dict={folder}/words", f"-artifact_prefix={folder}/", "-verbosity=0"]
-    limits = ["-timeout=20", "-rss_limit_mb=1024", "-max_len=2048"]
+    # Under atheris, memory grows by about 2 MB a second, though the same inputs alone keep it flat.
+    limits = ["-timeout=20", f"-rss_limit_mb={1024 + 3 * int(seconds)}", "-max_len=2048"]
     atheris.Setup([sys.argv[0], *flags, *limits, str(folder / "corpus")], test_one)
     atheris.Fuzz()
 
