@@ -19,7 +19,7 @@ from stream_ctr.store import open_store
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import REQUEST, load, read_head, read_state, record_of
-from stream_ctr.store.state import Request
+from stream_ctr.store.state import Request, State
 from stream_ctr.training.handover import find_positions
 from stream_ctr.training.model import Model, OnLearned
 from stream_ctr.training.pipeline import Pipeline
@@ -95,23 +95,31 @@ class LiveTraining:
 
     def run(self, *, until_caught_up: bool, skip_gap: bool = False) -> StoredModel:
         ends = self._runtime.persist(self._topic_ends) if until_caught_up else None
+        store, name = self._store, self._trainer.name
+
+        def is_done() -> bool:
+            return ends is not None and self._has_reached(read_state(store, name), ends)
+
         while True:
             try:
-                with self._trainer.session(lambda: self._has_stored(ends)) as session:
+                with self._trainer.session(is_done) as session:
                     self._train(session, ends, skip_gap)
                     return session.model
             except LeaseLostError as error:
                 logger.warning("%s", error)
-            except StoppedError:
-                if loaded := load(self._store, self._trainer.name, StoredModel, served_only=True):
+            except StoppedError:  # as a standby: the figures are another trainer's
+                loaded = self._runtime.persist(
+                    lambda: load(store, name, StoredModel, served_only=True)
+                )
+                is_stopping = self._runtime.stopping
+                if loaded and (is_stopping or (ends and self._has_reached(loaded[1].state, ends))):
                     return loaded[1]
-                raise
+                if is_stopping:
+                    raise
 
-    def _has_stored(self, ends: Ends | None) -> bool:
-        """Whether another trainer has learned all the impressions that we were to."""
-        state = read_state(self._store, self._trainer.name) if ends else None
+    def _has_reached(self, state: State | None, ends: Ends) -> bool:
         position = state and state.topics.get(f"impressions:{self._config.kafka.impressions_topic}")
-        return bool(ends and position and position.has_reached(ends[0]))
+        return bool(position and position.has_reached(ends[0]))
 
     def _topic_ends(self) -> Ends:
         kafka, extent = self._config.kafka, self._cluster.extent
