@@ -44,6 +44,16 @@ def test_random_faults_of_every_kind_break_no_promise(first):
     }
 
 
+@pytest.mark.parametrize("seed", [7942, 8068])
+def test_a_click_partition_added_since_the_last_look_is_not_passed_over(seed):
+    assert simulate(seed).versions
+
+
+@pytest.mark.parametrize("seed", [530, 3327])
+def test_a_standby_that_finds_its_work_done_survives_an_outage_or_flush(seed):
+    assert simulate(seed).versions
+
+
 def test_a_seed_gives_the_same_history_every_time():
     outcomes = [simulate(seed) for seed in range(10)]
     assert outcomes == [simulate(seed) for seed in range(10)]

@@ -155,10 +155,8 @@ class Feed:
 
     def horizon(self) -> int:
         """Every record that arrived before this time has been read. A backlog is never quiet."""
-        return min(
-            arrival if self._is_behind(partition) else max(arrival, self.asked_at)
-            for partition, arrival in self.arrivals.items()
-        )
+        behind = [arrival for p, arrival in self.arrivals.items() if self._is_behind(p)]
+        return min([*behind, self.asked_at])  # since we asked, a partition may have been added
 
     def frontiers(self) -> dict[int, int]:
         """The earliest arrival that each partition's next record can have, if its time is honest."""
