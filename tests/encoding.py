@@ -10,7 +10,8 @@ from stream_ctr.config import FeatureSettings
 from stream_ctr.features import problems
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import IMPRESSION, REQUEST, Shape
+from stream_ctr.features.shapes import REQUEST, Shape
+from tests.events import IMPRESSION
 from tests.reference import encoder as reference
 from tests.reference.encoder import Example
 from tests.reference.envelope import RejectedError

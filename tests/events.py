@@ -8,8 +8,10 @@ from pathlib import Path
 import orjson
 
 from stream_ctr.backfill.replay import replay
-from stream_ctr.config import Config
+from stream_ctr.config import Config, EventSettings
+from stream_ctr.features.shapes import click_shape, impression_shape
 
+IMPRESSION, CLICK = impression_shape(EventSettings()), click_shape(EventSettings())
 START_MS = 1_767_225_600_000
 
 

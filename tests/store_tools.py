@@ -10,7 +10,6 @@ import orjson
 from stream_ctr.config import DEFAULT_MODEL, Config
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import IMPRESSION
 from stream_ctr.store import open_store
 from stream_ctr.store.history import read_head, record_of
 from stream_ctr.store.state import Counters
@@ -18,7 +17,7 @@ from stream_ctr.training.rejects import rejects_file
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Trainer
 from stream_ctr.training.status import status
-from tests.events import traffic
+from tests.events import IMPRESSION, traffic
 
 PATIENCE_SECONDS = 120
 SMALL = {"bits": 12}

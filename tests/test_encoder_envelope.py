@@ -7,9 +7,8 @@ import pytest
 
 from stream_ctr.examples import NO_ID, NO_POSITION, NO_TIME
 from stream_ctr.features import problems
-from stream_ctr.features.shapes import CLICK
 from tests.encoding import ROW, Bench
-from tests.events import click, impression
+from tests.events import CLICK, click, impression
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

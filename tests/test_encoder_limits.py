@@ -10,9 +10,8 @@ from stream_ctr.features import problems
 from stream_ctr.features.encoder import BATCH_FEATURES
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import CLICK, IMPRESSION
 from tests.encoding import EVERY_KIND, PAGE, TIMED_REQUEST, Bench
-from tests.events import START_MS, click, impression
+from tests.events import CLICK, IMPRESSION, START_MS, click, impression
 from tests.json_samples import Samples
 from tests.reference import encoder as reference
 from tests.reference.envelope import RejectedError

@@ -9,11 +9,10 @@ from stream_ctr.config import HOUR, MINUTE, SECOND, FeatureSettings, JoinSetting
 from stream_ctr.examples import EXAMPLE, NO_ID, UNLABELLED
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import CLICK, IMPRESSION
 from stream_ctr.join import delays
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
-from tests.events import START_MS, click, impression
+from tests.events import CLICK, IMPRESSION, START_MS, click, impression
 from tests.reference import join as reference
 from tests.reference.join import Event
 

@@ -21,12 +21,19 @@ from stream_ctr.config import Config, FeatureSettings, KafkaSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.problems import ACCEPTED, MAX_DEPTH, MAX_RECORD_BYTES
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import IMPRESSION, REQUEST
+from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.times import YEAR_2200
 from stream_ctr.features.to_json import to_json
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_topics import Layout, ensure_topics
-from tests.events import START_MS, assert_all_accounted_for, replay_events, run_json, traffic
+from tests.events import (
+    IMPRESSION,
+    START_MS,
+    assert_all_accounted_for,
+    replay_events,
+    run_json,
+    traffic,
+)
 from tests.kafka_tools import PATIENCE_SECONDS, make_topic, read_all
 from tests.services import ROOT
 

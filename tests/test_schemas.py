@@ -11,7 +11,7 @@ from stream_ctr.config import FeatureSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import CLICK, IMPRESSION
+from tests.events import CLICK, IMPRESSION
 
 ABSENT = object()
 KINDS = {"impression": (IMPRESSION, "id"), "click": (CLICK, "impression_id")}

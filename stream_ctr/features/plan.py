@@ -26,7 +26,6 @@ KEEP_RULE = -1
 NO_FEATURE, POSITION_RULE = range(2)  # the first two rules
 UNCROSSED = 0  # the group of fields that are in no cross
 NEVER_MISSED = 0
-POSITION_FIELD = hash_path("position")
 
 # What happens at one path of the record.
 ROUTE = np.dtype(

@@ -144,8 +144,6 @@ def _side_fields(
         yield find_column(path, columns), fold_case(f"{side}.{name}")
 
 
-IMPRESSION = impression_shape(EventSettings())
-CLICK = click_shape(EventSettings())
 REQUEST = Shape(
     items="items", objects=("context",), fields=(("context", "context"), ("items", "item"))
 )

@@ -10,7 +10,6 @@ import orjson
 from stream_ctr.config import ModelSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
-from stream_ctr.features.shapes import CLICK, IMPRESSION
 from stream_ctr.scoring.served import Draft
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.base import Store
@@ -18,7 +17,7 @@ from stream_ctr.store.history import load, make_version
 from stream_ctr.store.journal import Journal
 from stream_ctr.store.state import Held, State, TopicPosition
 from stream_ctr.training.model import Model
-from tests.events import traffic
+from tests.events import CLICK, IMPRESSION, traffic
 
 NAME, CACHE = "default", "cache"
 
