@@ -54,7 +54,7 @@ def test_marking_a_forgotten_entry_spares_the_one_in_its_place():
 
 def arrived(records, size=1):
     """From (arrival, partition, offset) triples."""
-    places = [(partition, offset, arrival, 0, size) for arrival, partition, offset in records]
+    places = [(partition, offset, arrival, 0, 0, size) for arrival, partition, offset in records]
     return Arrived(np.array(places, PLACE), [repr(record).encode() for record in records])
 
 
