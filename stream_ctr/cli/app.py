@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo, check, replay, train, status, resume, simulate, topics):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:
