@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stream_ctr.analysis.paths import other_paths
 from stream_ctr.backfill.label_checks import LabelCheck
 from stream_ctr.backfill.log_reader import find_rejects
-from stream_ctr.backfill.logs import Log, Piece, Taken
+from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
 from stream_ctr.backfill.preflight import dates_as_digits, unread_times
 from stream_ctr.backfill.profile import FieldProfile, Suspect, find_suspects, profile_fields
 from stream_ctr.config import DAY, SECOND, Config, describe_duration
@@ -80,9 +80,8 @@ def check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit:
     clicks = _Sample(config, click_logs, _MOST_CLICKS, inspect=False)
     rows, histogram = shown.rows, np.zeros(delays.BINS, np.int64)
     joiner = Joiner(config.join, IdLog(), IdLog(), histogram)
-    joiner.add_clicks(clicks.rows, np.zeros(len(clicks.rows), np.int64))
-    timeless = np.zeros(len(rows), np.int64)
-    tally = joiner.join(rows, timeless, timeless)
+    joiner.add_clicks(clicks.rows, timeless(clicks.rows))
+    tally = joiner.join(rows, timeless(rows), timeless(rows))
     labels = rows["label"][rows["label"] != UNLABELLED]
     has_labels = len(labels) and (click_logs or config.events.label)
 

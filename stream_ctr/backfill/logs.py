@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.examples import Records
 from stream_ctr.features.records import RawRecords
 from stream_ctr.features.shapes import Shape
 from stream_ctr.sources.lines import Mark
@@ -39,3 +40,8 @@ class Log(Protocol):
 
     def explain(self, record: bytes, reason: str) -> str:
         """The reason for a reject, with whatever the log knows better."""
+
+
+def timeless(rows: Records) -> NDArray[np.int64]:
+    """Arrivals and deadlines, which play no part when the logs are complete."""
+    return np.zeros(len(rows), np.int64)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stream_ctr.backfill.coverage import Coverage
 from stream_ctr.backfill.label_checks import LabelCheck
 from stream_ctr.backfill.log_reader import LogReader, find_rejects
-from stream_ctr.backfill.logs import Log, Piece, Taken
+from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
 from stream_ctr.backfill.preflight import Preflight
 from stream_ctr.backfill.profile import ENOUGH_ROWS, NO_FIELDS, find_suspects, profile_fields
 from stream_ctr.config import SECOND, Config, describe_duration
@@ -124,8 +124,8 @@ class Run:
             counters.unmatched += len(new)
             counters.rejected_clicks += rejected
             self._clicks_rejected += rejected
-            self._joiner.add_clicks(known, _timeless(known), known=True)
-            self._model.count(self._joiner.add_clicks(new, _timeless(new)), "unmatched")
+            self._joiner.add_clicks(known, timeless(known), known=True)
+            self._model.count(self._joiner.add_clicks(new, timeless(new)), "unmatched")
 
     def _learn_log(self, log: Log) -> None:
         model, counters = self._model, self._counters
@@ -138,7 +138,7 @@ class Run:
             counters.impressions += len(rows) + rejected
             counters.rejected_impressions += rejected
             self._coverage.add_impressions(rows)
-            model.count(self._joiner.join(rows, _timeless(rows), _timeless(rows)), "unmatched")
+            model.count(self._joiner.join(rows, timeless(rows), timeless(rows)), "unmatched")
             if self._leave_out and len(rows):
                 self._skip_spans(log, rows)
             model.note_fields(encoded.census, len(rows))
@@ -165,7 +165,7 @@ class Run:
         self._is_profiled = True
         sample = next(self._reader.encoder(log.shape).encode_all(piece.raw, inspect=True))
         rows = sample.examples.rows
-        labels = self._joiner.preview(rows, _timeless(rows), _timeless(rows))
+        labels = self._joiner.preview(rows, timeless(rows), timeless(rows))
         if np.count_nonzero(labels != UNLABELLED) >= ENOUGH_ROWS:
             # Only `check` tells of constants: a log's first rows often share a day or an hour.
             suspects = find_suspects(profile_fields([sample], labels))
@@ -263,8 +263,3 @@ class Run:
             raise InputError(
                 f"{problem} They were kept out of the model. To learn them as they are, use --no-guard."
             )
-
-
-def _timeless(rows: Records) -> NDArray[np.int64]:
-    """Arrivals and deadlines, which play no part when the logs are complete."""
-    return np.zeros(len(rows), np.int64)

@@ -12,7 +12,7 @@ from stream_ctr.errors import UnavailableError
 from stream_ctr.examples import Records
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import Shape, topic_shapes
-from stream_ctr.join.merge import Arrived, Merger, arrived
+from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
 from stream_ctr.sources.feed import Feed
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.training.runtime import Runtime
@@ -64,7 +64,7 @@ class TopicLog:
             finish = partial(self._finish, taken, places[wanted])
             if len(kept := np.flatnonzero(wanted & (is_new | from_start))):
                 raw = pack([values[index] or b"null" for index in kept.tolist()])
-                position = partial(_position, places[kept])
+                position = partial(position_of, places[kept])
                 yield Piece(raw, is_new[kept], position, finish, read / max(self.size, 1))
 
     def explain(self, record: bytes, reason: str) -> str:
@@ -113,10 +113,6 @@ def _add_range(ranges: list[tuple[int, int]], start: int, end: int) -> list[tupl
     touching = [(low, high) for low, high in ranges if low <= end and start <= high]
     lows, highs = zip((start, end), *touching, strict=True)
     return sorted({*ranges} - {*touching} | {(min(lows), max(highs))})
-
-
-def _position(places: Records, index: int) -> dict[str, int]:
-    return {name: int(places[index][name]) for name in ("partition", "offset")}
 
 
 def _no_times(values: list[bytes]) -> Records:

@@ -36,6 +36,11 @@ def arrived(partition: int, offsets: Records, arrivals: Records, values: list[by
     return Arrived(places, values)
 
 
+def position_of(places: Records, index: int) -> dict[str, int]:
+    """Where one record is in its topic, as a reject names it."""
+    return {name: int(places[index][name]) for name in ("partition", "offset")}
+
+
 class _Buffer:
     def __init__(self) -> None:
         self.places = Fifo(PLACE)

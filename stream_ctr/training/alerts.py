@@ -37,15 +37,14 @@ class Alerts:
         self._taken_to = self._arrival_taken()
 
     def update(self) -> None:
-        counters, periods = self._model.state.counters, self._model.state.alert_periods
-        state, was_at, self._taken_to = self._model.state, self._taken_to, self._arrival_taken()
-        if state.topics and was_at <= state.backfill.ends_at > 0:  # the overlap with replayed logs
+        state = self._model.state
+        counters, periods, logs_end = state.counters, state.alert_periods, state.backfill.ends_at
+        was_at, self._taken_to = self._taken_to, self._arrival_taken()
+        if state.topics and logs_end > 0 and was_at <= logs_end:  # the overlap with replayed logs
             periods["duplicates"] = counters.duplicates, counters.impressions
         for name, (whole, least, limit) in _LIMITS.items():
-            now, start = (
-                (getattr(counters, name), _total(counters, name, whole)),
-                periods.get(name, (0, 0)),
-            )
+            now = getattr(counters, name), _total(counters, name, whole)
+            start = periods.get(name, (0, 0))
             count, total = now[0] - start[0], now[1] - start[1]
             if count >= least and count > limit * total:
                 self._set(name, f"{count / total:.0%} of recent {whole} {self._explain(name)}")

@@ -11,7 +11,7 @@ from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import pack
 from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import Arrived, Merger, arrived
+from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
 from stream_ctr.sources.feed import Feed, Read
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import TopicPosition
@@ -95,9 +95,8 @@ class Lane:
             rejects = {}
             for index in np.flatnonzero(encoded.problems > ACCEPTED).tolist():
                 record = merged.values[encoded.first + index]
-                position = {name: int(places[index][name]) for name in ("partition", "offset")}
                 reason = self._encoder.explain(encoded.problems[index], record)
-                rejects[index] = Reject(self.feed.topic, position, reason, record)
+                rejects[index] = Reject(self.feed.topic, position_of(places, index), reason, record)
             yield Part(places, encoded, rejects)
 
     def _event_times(self, values: list[bytes]) -> Times:
