@@ -12,6 +12,7 @@ from stream_ctr.config.durations import (
     parse_time,
 )
 from stream_ctr.config.inputs import EventSettings, TableSettings
+from stream_ctr.config.kafka import KafkaSettings
 from stream_ctr.config.loading import load_config
 from stream_ctr.config.section import Section, suggest
 from stream_ctr.config.settings import (
@@ -22,7 +23,6 @@ from stream_ctr.config.settings import (
     FieldSettings,
     GuardSettings,
     JoinSettings,
-    KafkaSettings,
     LearnerSettings,
     ModelSettings,
     fold_case,

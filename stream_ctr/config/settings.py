@@ -16,6 +16,7 @@ from pydantic import (
 
 from stream_ctr.config.durations import MINUTE, SECOND, format_duration, parse_duration
 from stream_ctr.config.inputs import EventSettings, TableSettings
+from stream_ctr.config.kafka import KafkaSettings
 from stream_ctr.config.section import Section
 
 DEFAULT_STORE = "stream-ctr.db"
@@ -43,7 +44,6 @@ def _check_model_name(name: str) -> str:
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 FieldName = Annotated[str, AfterValidator(_check_field_name)]
 ModelName = Annotated[str, AfterValidator(_check_model_name)]
-TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
 class FieldSettings(Section):
@@ -97,14 +97,6 @@ class JoinSettings(Section):
 class GuardSettings(Section):
     enabled: bool = True
     hold_limit: Duration | None = None
-
-
-class KafkaSettings(Section):
-    servers: str | None = None
-    impressions_topic: TopicName = "impressions"
-    clicks_topic: TopicName = "clicks"
-    dead_letter_topic: TopicName | None = None
-    client: Literal["auto", "kafka-python", "confluent-kafka"] = "auto"
 
 
 class ModelSettings(Section):
