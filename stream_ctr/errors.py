@@ -20,6 +20,10 @@ class RequestError(StreamCtrError, ValueError):
     """The context or items given to a scorer cannot be scored."""
 
 
+class TooLargeError(RequestError):
+    """A call to a scorer is past a limit on its size."""
+
+
 class EventError(StreamCtrError, ValueError):
     """What was given to a producer would not make a valid event. Nothing of it was logged."""
 

@@ -9,9 +9,11 @@ from decimal import Decimal
 from types import MappingProxyType
 
 import numpy as np
+import orjson
 import pytest
 
 from stream_ctr import RequestError, Scorer
+from stream_ctr.errors import TooLargeError
 from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
 from tests.events import impression
 from tests.store_tools import ITEMS, USER, teaching
@@ -211,3 +213,36 @@ def test_scoring_loads_none_of_kafka_duckdb_river_or_the_command_line(address):
     loaded = set(subprocess.check_output([sys.executable, "-c", program, address]).decode().split())
     assert "stream_ctr.scoring.scorer" in loaded
     assert not loaded & {"kafka", "confluent_kafka", "duckdb", "river", "typer", "stream_ctr.cli"}
+
+
+@pytest.mark.parametrize(("k", "kept"), [("2", 2), ("2.0", 2), ("0", 0), ("null", 4), ("1e30", 4)])
+def test_a_json_body_ranks_as_the_objects_do(scorer, k, kept):
+    items = orjson.dumps([{**item, "k": 1} for item in ITEMS]).decode()
+    body = f'{{"k": 3, "items": {items}, "k" : {k} , "context": {{"user": "u1"}}}}'
+    scored = scorer.score_json(body.encode(), ranking=True)
+    assert scored.scores.tolist() == scorer.score(USER, ITEMS).tolist()
+    assert scored.order.tolist() == [ranked.index for ranked in scorer.rank(USER, ITEMS, kept)]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"{}", "items should be a list"),
+        (b'{"items": null}', "items should be a list"),
+        (b'{"items": [], "k": -1}', "k should be"),
+        (b'{"items": [], "k": 1.5}', "k should be"),
+        (b'{"items": [], "k": "1"}', "k should be"),
+        (b'{"items": [], "k": true}', "k should be"),
+        (b'{"items": [', "not valid JSON"),
+    ],
+)
+def test_a_bad_json_body_is_named(scorer, body, message):
+    with pytest.raises(RequestError, match=message):
+        scorer.score_json(body, ranking=True)
+
+
+def test_a_json_body_can_be_held_to_fewer_items(scorer):
+    body = orjson.dumps({"items": ITEMS})
+    assert len(scorer.score_json(body, ranking=False, most_items=4).scores) == 4
+    with pytest.raises(TooLargeError, match="limit of 3 items"):
+        scorer.score_json(body, ranking=False, most_items=3)

@@ -1,27 +1,33 @@
 """The buffers in which one call at a time is scored."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.compiled.jit import bind
-from stream_ctr.errors import RequestError
+from stream_ctr.errors import RequestError, TooLargeError
 from stream_ctr.features import problems
 from stream_ctr.features.census import field_names
 from stream_ctr.features.hashing import PADDING
-from stream_ctr.features.plan import MUTED, make_plan
+from stream_ctr.features.plan import MUTED, POSITION, make_plan
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.slots import ROOM
 from stream_ctr.features.workspace import forget_members, make_workspace
 from stream_ctr.scoring.kernel import Weights, score_request
-from stream_ctr.scoring.vocabulary import FieldCheck, Vocabulary
+from stream_ctr.scoring.vocabulary import NOTHING_AMISS, FieldCheck, Vocabulary
 
 _SMALLEST_BYTES = 1 << 18
 _REMEMBERED_CHECKS = 4096
 
 Parameters = tuple[Weights, float, float, int]  # with two feature values and a position
+
+
+class Result(NamedTuple):
+    scores: NDArray[np.float64]
+    check: FieldCheck
+    k_at: int  # where the value of `k` starts in the request, or 0
 
 
 class Desk:
@@ -32,7 +38,10 @@ class Desk:
         self._work = make_workspace(plan, self.capacity, problems.MAX_REQUEST_ITEMS)
         data = np.empty(2 * self.capacity + 3 * PADDING, np.uint8)
         self._request = data.data
+        self._scores = np.empty(problems.MAX_REQUEST_ITEMS)
+        self._captures = self._work.captures[0].data
         self._buffers: tuple[Any, ...] = (
+            self._scores,
             data,
             np.empty((2, ROOM), np.uint32),
             np.empty((2, ROOM)),
@@ -42,25 +51,29 @@ class Desk:
         self._checks: dict[int, FieldCheck] = {}
         self._kernel = bind(score_request)
 
-    def score(
-        self, request: bytes, items: int, parameters: Parameters
-    ) -> tuple[NDArray[np.float64], FieldCheck]:
-        scores, size = np.empty(items), len(request)
+    def score(self, request: bytes, most_items: int, parameters: Parameters) -> Result:
+        size = len(request)
         self._request[:size] = request
-        problem, fields, is_crowded = self._kernel(scores, size, *parameters, *self._buffers)
-        check = self._checks.get(fields)
+        arguments: tuple[Any, ...] = size, most_items, *parameters, *self._buffers
+        problem, items, fields, is_crowded = self._kernel(*arguments)
+        check = self._checks.get(fields) if items else NOTHING_AMISS
         if check is None and not problem:
             check = self._checks[fields] = self._check_fields(items)
             if check.unknown:
-                self._kernel(scores, size, *parameters, *self._buffers)
+                self._kernel(*arguments)
         if is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
             forget_members(self._work, self._plan)
             self._checks.clear()
+        if problem == problems.TOO_MANY_ITEMS:
+            raise TooLargeError(
+                f"The call is over the limit of {most_items:,} items or "
+                f"{problems.MAX_PAGE_FEATURES:,} values. Send fewer at a time."
+            )
         if check is None or problem:
             raise RequestError(
                 f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
             )
-        return scores, check
+        return Result(self._scores[:items].copy(), check, self._captures[POSITION])
 
     def _check_fields(self, items: int) -> FieldCheck:
         """Also mutes unknown fields, whose slots would hold other features' weights."""

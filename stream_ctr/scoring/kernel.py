@@ -8,7 +8,7 @@ from stream_ctr.compiled.machine import Bytes, prefetch, unsigned
 from stream_ctr.features.hashing import PADDING, combine
 from stream_ctr.features.members import table_is_crowded
 from stream_ctr.features.plan import Plan
-from stream_ctr.features.problems import ACCEPTED, TOO_MANY_FEATURES
+from stream_ctr.features.problems import ACCEPTED, TOO_MANY_FEATURES, TOO_MANY_ITEMS
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.slots import Written, write_slots
 from stream_ctr.features.workspace import FIRST_STAND_IN, Workspace
@@ -42,32 +42,36 @@ def _logit(
 
 @kernel
 def score_request(
-    scores: Floats,
     size: int,
+    most_items: int,
     weights: Weights,
     plain_value: float,
     cross_value: float,
     position: int,
+    scores: Floats,
     data: Bytes,
     slots: Slots,
     values: Floats,
     plan: Plan,
     work: Workspace,
-) -> tuple[int, int, bool]:
-    """Returns the request's problem, a hash of which fields its items all had or only some had,
-    and whether the workspace's table should now be emptied.
+) -> tuple[int, int, int, bool]:
+    """Returns the request's problem, how many items it has, a hash of which fields they all had
+    or only some had, and whether the workspace's table should now be emptied.
     """
     counts, first_named = work.counts[0], FIRST_STAND_IN + len(plan.rules)
     for index in range(first_named, counts["members"]):
         work.members[index]["present"] = 0
     data[size] = 0
     problem = scan(data, 0, size, size + PADDING, plan, work)
+    items = int(counts["items"])
+    if problem == ACCEPTED and items > most_items:
+        problem = TOO_MANY_ITEMS
     # Most of the time would go in waiting for weights. So each item's are sent for, and then the
     # item before it is summed. The two take turns in the two rows of `slots` and `values`.
     waiting = made = Written(0, 0, 0)
-    for item in range(len(scores) + 1 if problem == ACCEPTED else 0):
+    for item in range(items + 1 if problem == ACCEPTED else 0):
         turn = item & 1
-        if item < len(scores):
+        if item < items:
             made = write_slots(item, position, slots[turn], values[turn], plan, work)
             if made.plain < 0:
                 problem = TOO_MANY_FEATURES
@@ -82,5 +86,5 @@ def score_request(
     fields = 0
     for index in range(first_named, counts["members"]):
         if work.members[index]["present"]:
-            fields = combine(fields, 2 * index + (work.members[index]["present"] == len(scores)))
-    return problem, fields, table_is_crowded(work)
+            fields = combine(fields, 2 * index + (work.members[index]["present"] == items))
+    return problem, items, fields, table_is_crowded(work)

@@ -4,28 +4,27 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.config import SECOND
-from stream_ctr.errors import RequestError
+from stream_ctr.errors import RequestError, TooLargeError
 from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
 from stream_ctr.features.to_json import to_json
+from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.mirror import Mirror
+from stream_ctr.scoring.requests import Fields, as_list, check_k, insist_on_items, read_k
 from stream_ctr.scoring.served import Served
 from stream_ctr.scoring.vocabulary import FieldCheck
 
 logger = logging.getLogger(__name__)
 
-Fields = Mapping[str, Any]
-
 _MOST_LOGGED_FIELDS = 200
-_NOTHING_AMISS = FieldCheck(frozenset(), frozenset(), knows_items=True)
 
 
 @dataclass(slots=True)
@@ -34,6 +33,12 @@ class Ranked:
     score: float  # the probability of a click
     item: Any
     version: str  # of the model that scored it
+
+
+class Scored(NamedTuple):
+    scores: NDArray[np.float64]
+    order: NDArray[np.intp]  # the best `k` items' indexes; empty unless ranking
+    version: str
 
 
 class Scorer:
@@ -72,29 +77,40 @@ class Scorer:
         wait: how many seconds to wait for the store, and for the model to be fit to serve.
         """
         mirror = Mirror(os.fspath(store), model, Path(cache).absolute() if cache else None, wait)
-        mirror.served.score(b'{"items":[{}]}', 1)
+        mirror.served.score(b'{"items":[{}]}')
         mirror.start()
         return cls(mirror, strict=strict)
 
     def score(self, context: Fields | None, items: Iterable[Fields]) -> NDArray[np.float64]:
         """Each item's probability of a click, if it were shown in the first position."""
-        return self._score(self._served(), context, _as_list(items))[0]
+        request = to_json({"context": context, "items": as_list(items)})
+        return self._score(self._served(), request, False).scores
 
     def rank(
         self, context: Fields | None, items: Iterable[Fields], k: int | None = None
     ) -> list[Ranked]:
         """The best `k` items, or all of them, best first. Ties stay in the order given."""
-        if k is not None and not (hasattr(k, "__index__") and k >= 0):
-            raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.")
-        served, candidates = self._served(), _as_list(items)
-        scores, check = self._score(served, context, candidates)
-        if not check.knows_items:
-            raise _items_unknown(served, check)
-        order, version = (-scores).argsort(kind="stable")[:k], served.version
+        check_k(k)
+        served, candidates = self._served(), as_list(items)
+        scores = self._score(
+            served, to_json({"context": context, "items": candidates}), True
+        ).scores
+        order, version = _best(scores, k), served.version
         return [
             Ranked(index, score, candidates[index], version)
             for index, score in zip(order.tolist(), scores[order].tolist(), strict=True)
         ]
+
+    def score_json(
+        self, body: bytes, *, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
+    ) -> Scored:
+        """Score `{"context": …, "items": […], "k": …}` without making Python objects of it."""
+        served = self._served()
+        scores, _, k_at = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
+        if not len(scores):
+            insist_on_items(body)
+        order = _best(scores, read_k(body, k_at)) if ranking else np.empty(0, np.intp)
+        return Scored(scores, order, served.version)
 
     @property
     def version(self) -> str:
@@ -139,25 +155,21 @@ class Scorer:
         return self._mirror.served
 
     def _score(
-        self, served: Served, context: Fields | None, items: list[Fields]
-    ) -> tuple[NDArray[np.float64], FieldCheck]:
-        if not items:  # to a desk, its fields would look like those of one empty item
-            return np.empty(0), _NOTHING_AMISS
-        if len(items) > MAX_REQUEST_ITEMS:
-            raise RequestError(
-                f"{len(items):,} items are over the limit of {MAX_REQUEST_ITEMS:,} a call."
-            )
-        request = to_json({"context": context, "items": items})
+        self, served: Served, request: bytes, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
+    ) -> Result:
         if len(request) > MAX_REQUEST_BYTES:
-            raise RequestError(
+            raise TooLargeError(
                 f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
             )
-        scores, check = served.score(request, len(items))
+        result = served.score(request, most_items)
+        check = result.check
         if check.unknown:
             self._note("unknown", check.unknown, "was never seen in training, so it has no effect")
         if check.missing:
             self._note("missing", check.missing, "was always logged, but this call leaves it out")
-        return scores, check
+        if ranking and not check.knows_items:
+            raise _items_unknown(served, check)
+        return result
 
     def _note(self, kind: str, names: frozenset[str], complaint: str) -> None:
         self._counts[kind] += 1
@@ -171,12 +183,8 @@ class Scorer:
                 logger.warning("The field %r %s.", name, complaint)
 
 
-def _as_list(items: Iterable[Fields]) -> list[Fields]:
-    if type(items) is list:
-        return items
-    if isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable):
-        raise RequestError("items should be a list with a dict of fields for each candidate.")
-    return list(items)
+def _best(scores: NDArray[np.float64], k: int | None) -> NDArray[np.intp]:
+    return (-scores).argsort(kind="stable")[:k]
 
 
 def _items_unknown(served: Served, check: FieldCheck) -> RequestError:

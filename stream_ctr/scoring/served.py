@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.features.problems import MAX_REQUEST_ITEMS
 from stream_ctr.learner.formulas import N, Rates, Z, feature_values, table_rows, weight
-from stream_ctr.scoring.desk import Desk, Parameters
+from stream_ctr.scoring.desk import Desk, Parameters, Result
 from stream_ctr.scoring.kernel import Weights
-from stream_ctr.scoring.vocabulary import FieldCheck, Vocabulary
+from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.state import State, read_weights
 
@@ -62,7 +63,7 @@ class Served:
         if previous and previous.vocabulary == self.vocabulary:
             self.vocabulary, self._desks = previous.vocabulary, previous._desks
 
-    def score(self, request: bytes, items: int) -> tuple[NDArray[np.float64], FieldCheck]:
+    def score(self, request: bytes, most_items: int = MAX_REQUEST_ITEMS) -> Result:
         # Taking and returning a desk are atomic, so calls need no lock.
         try:
             desk = self._desks.pop()
@@ -71,7 +72,7 @@ class Served:
         if desk is None or desk.capacity < len(request):
             desk = Desk(self.vocabulary, len(request))
         try:
-            return desk.score(request, items, self._parameters)
+            return desk.score(request, most_items, self._parameters)
         finally:
             self._desks.append(desk)
 

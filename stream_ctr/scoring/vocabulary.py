@@ -16,6 +16,9 @@ class FieldCheck(NamedTuple):
     knows_items: bool
 
 
+NOTHING_AMISS = FieldCheck(frozenset(), frozenset(), knows_items=True)
+
+
 class Vocabulary(NamedTuple):
     features: FeatureSettings
     known: frozenset[str] | None  # None if the model has seen too many to list
