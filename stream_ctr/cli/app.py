@@ -9,7 +9,7 @@ import typer
 
 from stream_ctr.cli.check import check
 from stream_ctr.cli.demo import demo
-from stream_ctr.cli.output import printable, start_logging
+from stream_ctr.cli.output import print_last_words, start_logging
 from stream_ctr.cli.replay import replay
 from stream_ctr.cli.resume import resume
 from stream_ctr.cli.simulate import simulate
@@ -54,10 +54,10 @@ def main() -> None:
     try:
         app()
     except StoppedError as error:
-        print(error, file=sys.stderr)
+        print_last_words(error, is_failure=False)
         sys.exit(130)
     except (StreamCtrError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print_last_words(error)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     finally:
         gc.freeze()  # spares the interpreter a last collection of all those objects

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stream_ctr.cli.output import set_log_format
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:
     from stream_ctr.config import Config
 
 
-def setting(name: str, metavar: str, text: str) -> Any:
+def setting(name: str, metavar: str, text: str, **more: Any) -> Any:
     variable = f"STREAM_CTR_{name.upper().replace('-', '_')}"
     return typer.Option(
-        f"--{name}", metavar=metavar, envvar=variable, help=text, show_default=False
+        f"--{name}", metavar=metavar, envvar=variable, help=text, show_default=False, **more
     )
 
 
@@ -39,6 +40,16 @@ NoGuard = Annotated[
     bool, typer.Option("--no-guard", help="Learn even from labels that look like a broken feed.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+LogFormat = Annotated[
+    str | None,
+    setting(
+        "log-format",
+        "text|json",
+        "How to write logs and errors. Default: text.",
+        callback=set_log_format,
+        is_eager=True,
+    ),
+]
 
 Logs = Annotated[
     list[str] | None,

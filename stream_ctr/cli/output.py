@@ -1,6 +1,8 @@
 """Results go to standard output; progress, logs and errors to standard error."""
 
+import json
 import logging
+import os
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -8,13 +10,56 @@ from typing import Any
 
 import orjson
 
+from stream_ctr.errors import ConfigError
+
+_LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
+
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        when = f"{datetime.fromtimestamp(record.created):%H:%M:%S}"
-        # Looked up each time, as a progress bar replaces it while it is on show.
-        print(f"{when} {level}{printable(record.getMessage())}", file=sys.stderr)
+        _write(record, f"{datetime.fromtimestamp(record.created):%H:%M:%S} {level}")
+
+
+def _write(record: logging.LogRecord, text_prefix: str) -> None:
+    message = printable(record.getMessage())
+    trace = record.exc_info and logging.Formatter().formatException(record.exc_info)
+    if _logs_json():
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": message,
+        }
+        # ASCII, whatever the locale, and safe with the lone surrogates of undecodable paths.
+        line = json.dumps(entry | ({"traceback": trace} if trace else {}))
+    else:
+        line = text_prefix + message + (f"\n{trace}" if trace else "")
+    # Looked up each time, as a progress bar replaces it while it is on show.
+    sys.stderr.write(f"{line}\n")
+
+
+def _logs_json() -> bool:
+    return os.environ.get(_LOG_FORMAT) == "json"
+
+
+def set_log_format(name: str | None) -> str | None:
+    """Kept in the environment, so that worker processes inherit it."""
+    if name not in (None, "text", "json"):
+        raise ConfigError(f"--log-format (or {_LOG_FORMAT}) should be text or json, not {name!r}.")
+    if name:
+        os.environ[_LOG_FORMAT] = name
+    if _logs_json():
+        logging.captureWarnings(True)
+        sys.excepthook = lambda *error: logging.critical("Unexpected error.", exc_info=error)
+    return name
+
+
+def print_last_words(error: Exception, *, is_failure: bool = True) -> None:
+    """Why the command ends."""
+    level = logging.ERROR if is_failure else logging.INFO
+    record = logging.LogRecord("stream_ctr", level, "", 0, error, None, None)
+    _write(record, "error: " if is_failure else "")
 
 
 def printable(text: str) -> str:

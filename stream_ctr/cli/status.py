@@ -7,6 +7,7 @@ def status(
     model: options.Model = None,
     config: options.ConfigFile = None,
     as_json: options.Json = False,
+    log_format: options.LogFormat = None,
 ) -> None:
     """Show what a model has learned, and whether its training is healthy."""
     from stream_ctr.config import DEFAULT_STORE, load_config

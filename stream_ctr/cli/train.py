@@ -38,6 +38,7 @@ def train(
     ] = False,
     no_guard: options.NoGuard = False,
     as_json: options.Json = False,
+    log_format: options.LogFormat = None,
 ) -> None:
     """Learn from Kafka, exactly once, and keep the model in the store up to date."""
     from stream_ctr.cli.signals import stoppable_runtime

@@ -20,6 +20,7 @@ from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.requests import Fields, as_list, check_k, insist_on_items, read_k
 from stream_ctr.scoring.served import Served
+from stream_ctr.scoring.usage import Usage
 from stream_ctr.scoring.vocabulary import FieldCheck
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Scorer:
         self._mirror, self._strict = mirror, strict
         self._counts = {"unknown": 0, "missing": 0}
         self._logged: set[tuple[str, str]] = set()
+        self._usage = Usage()
         weakref.finalize(self, mirror.close)
 
     @classmethod
@@ -130,6 +132,7 @@ class Scorer:
             "version": served.version,
             "age": self.age,
             "learned": served.state.counters.learned,
+            "usage": self._usage.figures(),
             "store_problem": self._mirror.problem,
             **{f"calls_with_{kind}_fields": count for kind, count in self._counts.items()},
             **{
@@ -161,7 +164,9 @@ class Scorer:
             raise TooLargeError(
                 f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
             )
+        started = time.perf_counter()
         result = served.score(request, most_items)
+        self._usage.record(result.scores, time.perf_counter() - started)
         check = result.check
         if check.unknown:
             self._note("unknown", check.unknown, "was never seen in training, so it has no effect")
