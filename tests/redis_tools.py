@@ -25,18 +25,40 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder):
+    """`lines` go in its config. With `tls`, a `Certificates`, it demands a client certificate."""
+
+    def __init__(self, folder, *lines, password=None, tls=None, sentinel=False):
         folder.mkdir()
         self._folder, self.port = folder, free_port()
-        self.url = f"redis://{LOOPBACK}:{self.port}/0"
-        self.client = redis.Redis(LOOPBACK, self.port, retry=Retry(NoBackoff(), 0))
+        self.host = f"{LOOPBACK}:{self.port}"
+        self.url = f"redis://{self.host}/0"
+        self._flags = ["--sentinel"] if sentinel else []
+        self._lines = [f"bind {LOOPBACK}", f"port {0 if tls else self.port}", *lines]
+        if not sentinel:
+            self._lines += ['save ""', "repl-diskless-sync-delay 0"]
+        if password:
+            self._lines += [f"requirepass {password}"]
+        if tls:
+            self._lines += [
+                f"tls-port {self.port}",
+                f"tls-ca-cert-file {tls.ca}",
+                f"tls-cert-file {tls.server}",
+                f"tls-key-file {tls.server}",
+                "tls-replication yes",
+                "tls-cluster yes",
+            ]
+        secure = {"ssl": True, **tls.redis_options} if tls else {}
+        self.client = redis.Redis(
+            LOOPBACK, self.port, password=password, retry=Retry(NoBackoff(), 0), **secure
+        )
 
     def start(self):
         """It keeps only what `client.save()` wrote."""
-        settings = {"bind": LOOPBACK, "port": self.port, "save": "", "repl-diskless-sync-delay": 0}
-        flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
+        (self._folder / "redis.conf").write_text("\n".join(self._lines))
         self._process = subprocess.Popen(
-            ["redis-server", *flags], cwd=self._folder, stdout=subprocess.DEVNULL
+            ["redis-server", "./redis.conf", *self._flags],
+            cwd=self._folder,
+            stdout=subprocess.DEVNULL,
         )
         wait_until(self._answers)
 
@@ -49,6 +71,10 @@ class RedisServer:
         self._process.kill()
         self._process.wait()
         self.client.close()
+
+    def calls(self, command):
+        """How often it has run the command."""
+        return self.client.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
 
     def become_copy_of(self, primary):
         """Replicate until now, and then take writes, as a replica does in a failover."""

@@ -1,4 +1,7 @@
-"""What every store promises, and the lease and catalog on it. Each test runs on SQLite and Redis."""
+"""What every store promises, and the lease and catalog on it.
+
+Each test runs on SQLite, on Redis, and as the docs' trainer user on Sentinel and on Cluster.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,9 +12,34 @@ from stream_ctr.config import HOUR, SECOND
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.lease import EXPIRY, Lease, read_pulse
 from tests.events import START_MS
+from tests.redis_groups import cluster_of, watched_pair
 from tests.store_tools import RECORD, exit_code, forked, stored_figures, teaching
 
 NOW = START_MS * 1000
+
+
+@pytest.fixture(scope="module")
+def sentinel(tmp_path_factory):
+    with watched_pair(tmp_path_factory.mktemp("sentinel")) as group:
+        yield group
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with cluster_of(tmp_path_factory.mktemp("cluster")) as group:
+        yield group
+
+
+@pytest.fixture(params=["sqlite", "redis", "sentinel", "cluster"])
+def store_address(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    group = request.getfixturevalue(request.param)
+    for primary in group.primaries:
+        primary.client.flushall()
+    return group.url("trainer")
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from stream_ctr import (
     UnavailableError,
 )
 from stream_ctr.store import open_store
+from stream_ctr.store.redis_url import parse_url
 from tests.redis_tools import RedisServer
 from tests.store_tools import ITEMS, USER, exit_code, forked, teaching
 
@@ -77,12 +78,49 @@ def without_privileges(action):
         "redis://:SECRET@localhost?protocol=9",
         "redis://:SECRET@localhost?decode_responses=True",
         "unix://",
+        "redis://a..b",
+        "redis://one,two",
+        "redis+cluster:/:SECRET@localhost",
+        "redis+ring://:SECRET@localhost",
+        "redis://localhost?password=x&SECRET",
+        "redis://:SECRET@localhost?password_file=secret.txt",
+        "redis://localhost?retry_on_timeout=true",
+        "redis://localhost?ssl_ca_certs=ca.pem",
+        "redis://localhost?sentinel_password=SECRET",
+        "redis://localhost?read_from=replica",
+        "redis+cluster://localhost?read_from=nearest",
+        "redis+cluster://localhost?db=1",
+        "redis://localhost?namespace=",
+        "redis://localhost?namespace=a:model",
+        "redis://localhost?namespace=a*",
+        "redis://localhost?namespace=a%0A",
+        "redis://localhost?namespace={a}",
+        "redis://localhost?namespace=a&namespace=b",
+        "redis://localhost#?namespace=a",
+        "store.db?namespace=a",
     ],
 )
 def test_a_malformed_address_is_refused_with_an_example(address):
     error = failure_of(open_store, address.replace("SECRET", SECRET))
     assert isinstance(error, ConfigError)
     assert "redis://" in str(error)
+
+
+@pytest.mark.parametrize(
+    "rest", ["sentinel://:SECRET@a", "sentinel://:SECRET@a,/main", "cluster://:SECRET@a/1"]
+)
+def test_a_malformed_address_of_several_servers_is_refused_with_an_example_of_its_kind(rest):
+    error = failure_of(open_store, f"redis+{rest}".replace("SECRET", SECRET))
+    assert f"look like redis+{rest.partition(':')[0]}://" in str(error)
+
+
+def test_an_address_shows_the_servers_and_the_namespace_and_no_secret():
+    start = "redis+sentinel://{}[::1]:1,[::2],b/main/2"
+    url = start.format("me:a%40[b@") + f"?sentinel_password={SECRET}&namespace=ads"
+    assert open_store(url).address == start.format("") + "?namespace=ads"
+    assert parse_url(url).nodes == [("::1", 1), ("::2", 26379), ("b", 26379)]
+    assert parse_url(url).login() == ("me", "a@[b")
+    assert SECRET not in repr(parse_url(url))
 
 
 @pytest.mark.parametrize("form", ["redis://:{}@{}/0", "redis://{1}/0?password={0}"])
