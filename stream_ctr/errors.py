@@ -17,7 +17,11 @@ class InputError(StreamCtrError):
 
 
 class RequestError(StreamCtrError, ValueError):
-    """The context or items given to a scorer cannot be scored."""
+    """The context or items given to a scorer cannot be scored. `where` names the part, if known."""
+
+    def __init__(self, message: str, where: str = "") -> None:
+        super().__init__(message)
+        self.where = where
 
 
 class TooLargeError(RequestError):

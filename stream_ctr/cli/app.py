@@ -12,6 +12,7 @@ from stream_ctr.cli.demo import demo
 from stream_ctr.cli.output import print_last_words, start_logging
 from stream_ctr.cli.replay import replay
 from stream_ctr.cli.resume import resume
+from stream_ctr.cli.serve import serve
 from stream_ctr.cli.simulate import simulate
 from stream_ctr.cli.status import status
 from stream_ctr.cli.topics import topics
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, check, replay, train, status, resume, simulate, topics):
+for command in (demo, check, replay, train, serve, status, resume, simulate, topics):
     app.command(short_help=command.__doc__)(command)
 
 

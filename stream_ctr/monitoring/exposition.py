@@ -44,7 +44,10 @@ def _look_up(figures: Mapping[str, Any], dotted: str) -> Any:
 def _histogram(definition: Definition, labels: list[str], figure: Mapping[str, Any]) -> Metric:
     """The figure has `counts`, one for each bucket alone, and `sum`."""
     family = HistogramMetricFamily(definition.name, definition.help, labels=definition.labels)
-    bounds = [*map(str, definition.bounds), "+Inf"]
-    buckets = list(zip(bounds, accumulate(figure["counts"]), strict=True))
+    buckets = cumulative_buckets(definition.bounds, figure["counts"])
     family.add_metric(labels, buckets, figure["sum"])
     return family
+
+
+def cumulative_buckets(bounds: tuple[float, ...], counts: list[int]) -> list[tuple[str, int]]:
+    return list(zip([*map(str, bounds), "+Inf"], accumulate(counts), strict=True))

@@ -35,14 +35,14 @@ def insist_on_items(body: bytes) -> None:
 
 def check_k(k: Any) -> None:
     if k is not None and not (hasattr(k, "__index__") and k >= 0):
-        raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.")
+        raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.", "k")
 
 
 def read_k(body: bytes, at: int) -> int | None:
     if not at:
         return None
     if not (token := _NUMBER_OR_NULL.match(body, at)):
-        raise RequestError("k should be a whole number, 0 or more.")
+        raise RequestError("k should be a whole number, 0 or more.", "k")
     k = orjson.loads(token[0])
     k = int(k) if isinstance(k, float) and k.is_integer() else k  # JSON has one kind of number
     check_k(k)

@@ -180,7 +180,8 @@ class Scorer:
         self._counts[kind] += 1
         if self._strict:
             raise RequestError(
-                " ".join(f"The field {name!r} {complaint}." for name in sorted(names))
+                " ".join(f"The field {name!r} {complaint}." for name in sorted(names)),
+                min(names),
             )
         for name in names:
             if (kind, name) not in self._logged and len(self._logged) < _MOST_LOGGED_FIELDS:
@@ -199,5 +200,6 @@ def _items_unknown(served: Served, check: FieldCheck) -> RequestError:
     return RequestError(
         f"The model knows none of these items' fields ({listed(check.unknown)}), so it would score "
         f"them all alike. Its item fields are: {listed(served.state.fields)}. Pass the fields that "
-        "the impressions log under `item`."
+        "the impressions log under `item`.",
+        "items",
     )
