@@ -8,10 +8,17 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import accuracy, latency, live, memory, rank, replay
+from benchmarks import accuracy, latency, live, memory, rank, replay, service
 from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
 
-BENCHMARKS = {"replay": replay, "memory": memory, "rank": rank, "live": live, "latency": latency}
+BENCHMARKS = {
+    "replay": replay,
+    "memory": memory,
+    "rank": rank,
+    "live": live,
+    "latency": latency,
+    "http": service,
+}
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [name for name in BENCHMARKS if name != "memory"]
