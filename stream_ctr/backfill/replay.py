@@ -7,10 +7,11 @@ from typing import Any
 
 from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.logs import Log
-from stream_ctr.backfill.run import OnProgress, Run, Span
+from stream_ctr.backfill.run import OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, describe_time
 from stream_ctr.errors import ConfigError
 from stream_ctr.store import open_store
+from stream_ctr.store.state import Span
 from stream_ctr.training.model import Model, OnLearned
 from stream_ctr.training.rejects import rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime

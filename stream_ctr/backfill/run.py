@@ -20,6 +20,7 @@ from stream_ctr.join.delays import percentile
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
 from stream_ctr.sources.lines import DamagedFileError
+from stream_ctr.store.state import Span
 from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
 from stream_ctr.training.model import OnLearned
 from stream_ctr.training.rejects import Rejects
@@ -27,7 +28,6 @@ from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Session
 
 OnProgress = Callable[[float, int], None]  # the share of the logs read, and the examples learned
-Span = tuple[int, int]
 
 COMMIT_INTERVAL = 10 * SECOND
 # A log with this many records and no good one is being misread: at its end, or without waiting.
@@ -139,19 +139,12 @@ class Run:
             counters.rejected_impressions += rejected
             self._coverage.add_impressions(rows)
             model.count(self._joiner.join(rows, timeless(rows), timeless(rows)), "unmatched")
-            if self._leave_out and len(rows):
-                self._skip_spans(log, rows)
+            if self._leave_out and len(rows) and (rows["ts"] == NO_TIME).all():
+                raise InputError(f"--leave-out needs times, and none is read from {log.name}.")
+            model.leave_out(rows, self._leave_out)
             model.note_fields(encoded.census, len(rows))
             model.learn(encoded.examples, self._on_learned)
             self._labels.add(rows)
-
-    def _skip_spans(self, log: Log, rows: Records) -> None:
-        if (rows["ts"] == NO_TIME).all():
-            raise InputError(f"--leave-out needs times, and none is read from {log.name}.")
-        for start, end in self._leave_out:
-            left_out = (start <= rows["ts"]) & (rows["ts"] < end) & (rows["label"] != UNLABELLED)
-            rows["label"][left_out] = UNLABELLED
-            self._counters.skipped += int(left_out.sum())
 
     def _refuse_unless_remembered(self, log: Log, rows: Records) -> None:
         if (rows["id"] == NO_ID).any() or self._model.ids["seen"].span[0]:

@@ -9,7 +9,9 @@ import typer
 
 from stream_ctr.cli.check import check
 from stream_ctr.cli.demo import demo
+from stream_ctr.cli.models import delete, export, import_, models, snapshot
 from stream_ctr.cli.output import print_last_words, start_logging
+from stream_ctr.cli.promote import promote, rollback
 from stream_ctr.cli.replay import replay
 from stream_ctr.cli.resume import resume
 from stream_ctr.cli.serve import serve
@@ -26,8 +28,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, check, replay, train, serve, status, resume, simulate, topics):
-    app.command(short_help=command.__doc__)(command)
+for command in (
+    *(demo, check, replay, train, serve, status, resume),
+    *(models, snapshot, promote, rollback, export, import_, delete),
+    *(simulate, topics),
+):
+    app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -77,6 +77,13 @@ def print_json(document: Mapping[str, Any]) -> None:
     print(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY).decode())
 
 
+def print_result(result: Mapping[str, Any], sentence: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print(printable(sentence))
+
+
 def print_report(report: Mapping[str, Any], *, as_json: bool) -> None:
     if as_json:
         print_json(report)
@@ -121,6 +128,8 @@ def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
     if not 0 < report["positives"] < report["learned"]:
         rows.append(("Not served", "until it has learned both clicked and unclicked impressions"))
+    if pin := report.get("pinned_version"):
+        rows.append(("PINNED", f"Scorers serve version {pin}, until `stream-ctr rollback --undo`."))
     if held := report["held"]:
         rows.append(("HELD", f"for {away(held['since'])}. {held['reason']}"))
         if held["expires"]:

@@ -51,7 +51,7 @@ def replay(
     from stream_ctr.cli.signals import stoppable_runtime
 
     runtime = stoppable_runtime()
-    from stream_ctr.config import load_config, parse_time
+    from stream_ctr.config import load_config, parse_span, parse_time
 
     overrides = {
         "store": store,
@@ -69,7 +69,7 @@ def replay(
     kafka_range = (
         None if logs else (parse_time(start) if start else 0, parse_time(end) if end else None)
     )
-    spans = [_span(text) for text in leave_out or ()]
+    spans = [parse_span(text) for text in leave_out or ()]
     from stream_ctr.backfill.replay import replay
 
     with ExitStack() as stack:
@@ -89,17 +89,6 @@ def replay(
         raise StoppedError("Stopped. Run the same command to resume.")
     if report["damaged_files"]:
         raise InputError(" ".join(report["damaged_files"]))
-
-
-def _span(text: str) -> tuple[int, int]:
-    from stream_ctr.config import parse_time
-
-    times = [parse_time(part) for part in text.split("/")]
-    if len(times) != 2 or times[0] >= times[1]:
-        raise ConfigError(
-            "--leave-out takes START/END, such as 2026-01-31T09:00Z/2026-01-31T11:30Z."
-        )
-    return times[0], times[1]
 
 
 @contextmanager

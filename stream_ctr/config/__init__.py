@@ -9,6 +9,7 @@ from stream_ctr.config.durations import (
     describe_time,
     format_duration,
     parse_duration,
+    parse_span,
     parse_time,
 )
 from stream_ctr.config.inputs import EventSettings, TableSettings
@@ -25,6 +26,7 @@ from stream_ctr.config.settings import (
     JoinSettings,
     LearnerSettings,
     ModelSettings,
+    VersionSettings,
     fold_case,
 )
 
@@ -46,12 +48,14 @@ __all__ = [
     "ModelSettings",
     "Section",
     "TableSettings",
+    "VersionSettings",
     "describe_duration",
     "describe_time",
     "fold_case",
     "format_duration",
     "load_config",
     "parse_duration",
+    "parse_span",
     "parse_time",
     "suggest",
 ]

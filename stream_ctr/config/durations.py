@@ -45,5 +45,14 @@ def parse_time(text: str) -> int:
     return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * SECOND)
 
 
+def parse_span(text: str) -> tuple[int, int]:
+    times = [parse_time(part) for part in text.split("/")]
+    if len(times) != 2 or times[0] >= times[1]:
+        raise ConfigError(
+            "--leave-out takes START/END, such as 2026-01-31T09:00Z/2026-01-31T11:30Z."
+        )
+    return times[0], times[1]
+
+
 def describe_time(time: int) -> str:
     return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from stream_ctr.config.durations import MINUTE, SECOND, format_duration, parse_duration
+from stream_ctr.config.durations import HOUR, MINUTE, SECOND, format_duration, parse_duration
 from stream_ctr.config.inputs import EventSettings, TableSettings
 from stream_ctr.config.kafka import KafkaSettings
 from stream_ctr.config.section import Section
@@ -36,7 +36,7 @@ def _check_field_name(name: str) -> str:
 
 
 def _check_model_name(name: str) -> str:
-    if not re.fullmatch(r"[\w.-]{1,100}", name):
+    if not re.fullmatch(r"[\w.-]{1,100}(@[\w-]{1,100})?", name):
         raise ValueError("should be 1 to 100 letters, digits, dots, dashes or underscores")
     return name
 
@@ -99,6 +99,11 @@ class GuardSettings(Section):
     hold_limit: Duration | None = None
 
 
+class VersionSettings(Section):
+    every: Duration = Field(default=HOUR, gt=0)
+    keep: int = Field(default=3, ge=0, le=1000)
+
+
 class ModelSettings(Section):
     """The settings that are stored in a model."""
 
@@ -116,3 +121,4 @@ class Config(ModelSettings):
     events: EventSettings = Field(default_factory=EventSettings)
     table: TableSettings = Field(default_factory=TableSettings)
     guard: GuardSettings = Field(default_factory=GuardSettings)
+    versions: VersionSettings = Field(default_factory=VersionSettings)

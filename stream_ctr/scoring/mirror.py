@@ -9,21 +9,25 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError, StreamCtrError
+from stream_ctr.scoring.cache import read_cache, write_cache
 from stream_ctr.scoring.kernel import Weights
 from stream_ctr.scoring.served import Draft, Patch, Served
 from stream_ctr.store import open_store
-from stream_ctr.store.catalog import choose_model, not_found
+from stream_ctr.store.catalog import choose_model, not_found, split_name, version_name
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import HistoryMovedError, load, read_head, read_log
+from stream_ctr.store.serving import Serving, read_serving
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
-_LONGEST_PAUSE_SECONDS = 1.0
+_TURNS_PER_CHOICE = 5  # polls of the head, for each look at what is promoted and pinned
+_LONGEST_PAUSE_SECONDS = 0.5
 _SAVE_SECONDS = 60.0
 
 
@@ -38,79 +42,117 @@ class Mirror:
         if cache and cache.resolve() == Path(address).resolve():
             raise ConfigError(f"The cache would overwrite the store {cache}. Give it another path.")
         self.problem: str | None = None  # why the store cannot be followed just now
-        self._address, self._cache = address, cache
+        self._address, self._given, self._cache = address, model, cache
         self._store = open_store(address)
+        self._serving, self._turns, self._is_choice_lost = Serving(), 0, False
+        self._after_turn: Callable[[], None] = lambda: None
         self._spare: _Spare | None = None
         self._saved: tuple[str, float] | None = None  # a version, and when
         self._closed = threading.Event()
         self.pid = os.getpid()
         try:
-            self.served = self._load_first(model, wait)
+            self.served = self._load_first(wait)
         except BaseException:
             self._store.close()
             raise
 
-    def _load_first(self, model: str | None, wait: float) -> Served:
+    @property
+    def is_pinned(self) -> bool:
+        return self._serving.pins.get(self.served.state.model) == self.served.version
+
+    def _load_first(self, wait: float) -> Served:
         give_up_at = time.monotonic() + wait
         while True:
             try:
-                return self._load(choose_model(self._store, model), None)
+                self._serving = read_serving(self._store)
+                name = choose_model(self._store, self._given or self._serving.model)
+                return self._load(self._pinned(name), None)
             except ConfigError:
                 raise
             except StreamCtrError as error:
-                if cached := self._load_cached(model):
+                if cached := self._load_cached():
                     self._report(str(error))
                     return cached
                 if time.monotonic() >= give_up_at:
                     raise
             time.sleep(5 * _POLL_SECONDS)
 
-    def _load_cached(self, model: str | None) -> Served | None:
+    def _load_cached(self) -> Served | None:
         if self._cache is None or not self._cache.exists():
             return None
         try:
-            cached = Served.load(self._cache)
+            cached, serving = read_cache(self._cache)
         except (OSError, StreamCtrError) as error:
             logger.warning("Cannot use the cache %s: %s", self._cache, error)
             return None
-        return cached if model in (None, cached.state.model) else None
+        name = cached.state.model
+        if self._given not in (None, name, version_name(name, cached.version)):
+            return None
+        if serving.chosen_at > self._serving.chosen_at:
+            self._serving = serving
+        return cached
 
-    def _load(self, name: str, previous: Served | None) -> Served:
-        loaded = load(self._store, name, Draft, served_only=True)
+    def _load(self, source: str, previous: Served | None) -> Served:
+        loaded = load(self._store, source, Draft, served_only=True)
         if loaded is None:
-            raise not_found(self._store, name)
+            raise not_found(self._store, source)
         with damage_reported():
             served = loaded[1].finish(previous)
-        if not served.state.has_both_labels:
-            counters = served.state.counters
-            raise ModelNotFoundError(
-                f"The model {name!r} cannot be served until it has seen both labels: it has learned "
-                f"{counters.learned:,} impressions, {counters.positives:,} of them clicked."
-            )
+        served.state.insist_on_both_labels()
         if previous:
-            _check_lineage(served.state.lineage, previous)
+            _check_lineage(served.state.lineage, previous, self._serving)
         return served
 
+    def _pinned(self, name: str) -> str:
+        return version_name(name, self._serving.pins.get(name))
+
+    def _source(self) -> str:
+        """The model, or the kept version, that should be served now."""
+        if self._turns % _TURNS_PER_CHOICE == 0 or self.problem:
+            stored = read_serving(self._store)
+            self._is_choice_lost = stored.chosen_at < self._serving.chosen_at
+            if stored.chosen_at > self._serving.chosen_at:
+                self._serving = stored
+        self._turns += 1
+        promoted = self._serving.promoted_lineage and self._serving.model
+        return self._pinned(self._given or promoted or self.served.state.model)
+
     def refresh(self) -> None:
-        """Catch up with the store's head."""
-        served = self.served
-        head = read_head(self._store, served.state.model)
+        """Catch up with the store."""
+        served, source = self.served, self._source()
+        head = read_head(self._store, source)
         if head is None:
-            raise ModelNotFoundError(f"The model has gone from {self._store.address}.")
-        if head.version == served.version:
-            return
-        _check_lineage(head.lineage, served)
+            raise ModelNotFoundError(f"The model {source!r} has gone from {self._store.address}.")
+        _check_lineage(head.lineage, served, self._serving)
+        if (split_name(source)[0], head.lineage) != (served.state.model, served.state.lineage):
+            self._switch(source)
+            logger.info("Serving the model %r.", source)
+        elif head.version != served.version and not self._follow_log(source, head.version):
+            self._switch(source)
+        if self._is_choice_lost:
+            raise ModelNotFoundError(
+                f"{self._store.address} has lost the last promotion or rollback, which this scorer "
+                "still follows. A running trainer puts it back; otherwise make it again."
+            )
+
+    def _switch(self, source: str) -> None:
+        self._spare = None
+        self.served = self._load(source, self.served)
+
+    def _follow_log(self, source: str, version: str) -> bool:
+        served = self.served
         draft = Draft(served.state, self._take_spare(served))
         try:
             with damage_reported():
-                frames = read_log(self._store, served.state.model, served.version, head.version)
+                frames = read_log(self._store, source, served.version, version)
                 patches = [draft.patch(frame) for frame in frames]
                 self.served = draft.finish(served)
-            self._spare = _Spare(served.weights, weakref.ref(served), patches)
         except (HistoryMovedError, CorruptModelError):
-            # We fell behind the log, a failover rewrote it, or a snapshot may cover its damage.
-            del draft
-            self.served = self._load(served.state.model, served)
+            # A pin began or ended, we fell behind the log, a failover rewrote it, or a snapshot
+            # may cover its damage.
+            return False
+        self._spare = _Spare(served.weights, weakref.ref(served), patches)
+        return True
 
     def _take_spare(self, served: Served) -> Weights:
         """A table equal to the served one, that no call is reading."""
@@ -121,7 +163,8 @@ class Mirror:
             spare.weights[slots] = values
         return spare.weights
 
-    def start(self) -> None:
+    def start(self, after_turn: Callable[[], None] | None = None) -> None:
+        self._after_turn = after_turn or self._after_turn
         self._save()
         _following.add(self)
         self._thread = threading.Thread(target=self._follow, name="stream-ctr mirror", daemon=True)
@@ -143,12 +186,13 @@ class Mirror:
         self._closed.set()
 
     def join(self) -> None:
-        self._thread.join(2 * _LONGEST_PAUSE_SECONDS)
+        self._thread.join(4 * _LONGEST_PAUSE_SECONDS)
 
     def _follow(self) -> None:
         pause = _POLL_SECONDS
         while not self._closed.wait(pause):
             try:
+                self._after_turn()
                 self.refresh()
             except Exception as error:  # nothing may end the thread
                 self._report(str(error))
@@ -173,16 +217,15 @@ class Mirror:
         self._saved = served.version, now
         try:
             if self._cache:
-                served.save(self._cache)
+                write_cache(self._cache, served, self._serving)
         except OSError as error:
             logger.warning("Cannot write the cache %s: %s", self._cache, error)
 
 
-def _check_lineage(lineage: str, served: Served) -> None:
-    if lineage != served.state.lineage:
+def _check_lineage(lineage: str, served: Served, serving: Serving) -> None:
+    if lineage not in (served.state.lineage, serving.promoted_lineage):
         raise ModelNotFoundError(
-            f"The model {served.state.model!r} in the store was started afresh. "
-            "Open a new scorer to use it."
+            "The model in the store was started afresh. To serve it, run `stream-ctr promote`."
         )
 
 

@@ -20,6 +20,7 @@ from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.requests import Fields, as_list, check_k, insist_on_items, read_k
 from stream_ctr.scoring.served import Served
+from stream_ctr.scoring.shadow import Shadow
 from stream_ctr.scoring.usage import Usage
 from stream_ctr.scoring.vocabulary import FieldCheck
 
@@ -52,13 +53,16 @@ class Scorer:
     ...     best = scorer.rank({"country": "JP"}, [{"id": "sku1"}, {"id": "sku9"}], k=1)
     """
 
-    def __init__(self, mirror: Mirror, *, strict: bool) -> None:
+    def __init__(self, mirror: Mirror, shadow: Mirror | None, *, strict: bool) -> None:
         """Use `Scorer.open`."""
         self._mirror, self._strict = mirror, strict
         self._counts = {"unknown": 0, "missing": 0}
         self._logged: set[tuple[str, str]] = set()
         self._usage = Usage()
-        weakref.finalize(self, mirror.close)
+        self._shadow = shadow and Shadow(shadow)
+        self._mirrors = [mirror, shadow] if shadow else [mirror]
+        for each in self._mirrors:
+            weakref.finalize(self, each.close)
 
     @classmethod
     def open(
@@ -69,19 +73,22 @@ class Scorer:
         cache: str | os.PathLike[str] | None = None,
         strict: bool = False,
         wait: float = 0.0,
+        shadow: str | None = None,
     ) -> Self:
         """Load a model, and compile what scoring needs.
 
         store: a Redis URL or a file's path.
-        model: its name; by default the store's served model.
+        model: its name; by default the store's served model, whichever is promoted.
         cache: a file in which to keep a copy, to start from when the store is away.
         strict: raise `RequestError` when a call's fields differ from the logged ones.
         wait: how many seconds to wait for the store, and for the model to be fit to serve.
+        shadow: a challenger that scores a sample of the calls too; see `stats()["shadow"]`.
         """
         mirror = Mirror(os.fspath(store), model, Path(cache).absolute() if cache else None, wait)
+        challenger = Mirror(os.fspath(store), shadow, None, wait) if shadow else None
         mirror.served.score(b'{"items":[{}]}')
         mirror.start()
-        return cls(mirror, strict=strict)
+        return cls(mirror, challenger, strict=strict)
 
     def score(self, context: Fields | None, items: Iterable[Fields]) -> NDArray[np.float64]:
         """Each item's probability of a click, if it were shown in the first position."""
@@ -134,6 +141,8 @@ class Scorer:
             "learned": served.state.counters.learned,
             "usage": self._usage.figures(),
             "store_problem": self._mirror.problem,
+            "pinned": self._mirror.is_pinned,
+            "shadow": self._shadow and self._shadow.report(),
             **{f"calls_with_{kind}_fields": count for kind, count in self._counts.items()},
             **{
                 f"{kind}_fields": sorted(name for its, name in self._logged.copy() if its == kind)
@@ -143,8 +152,9 @@ class Scorer:
 
     def close(self) -> None:
         """Stop following the store. Calls still work, with the last version."""
-        self._mirror.close()
-        self._mirror.join()
+        for mirror in self._mirrors:
+            mirror.close()
+            mirror.join()
 
     def __enter__(self) -> Self:
         return self
@@ -154,7 +164,8 @@ class Scorer:
 
     def _served(self) -> Served:
         if self._mirror.pid != os.getpid():  # some servers fork without telling Python
-            self._mirror.restart_in_child()
+            for mirror in self._mirrors:
+                mirror.restart_in_child()
         return self._mirror.served
 
     def _score(
@@ -174,6 +185,8 @@ class Scorer:
             self._note("missing", check.missing, "was always logged, but this call leaves it out")
         if ranking and not check.knows_items:
             raise _items_unknown(served, check)
+        if self._shadow:
+            self._shadow.offer(request, result.scores, served)
         return result
 
     def _note(self, kind: str, names: frozenset[str], complaint: str) -> None:

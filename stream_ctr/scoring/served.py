@@ -1,9 +1,6 @@
 """One whole version of a model, ready to score with. It never changes while a call holds it."""
 
-import os
-import tempfile
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +10,7 @@ from stream_ctr.learner.formulas import N, Rates, Z, feature_values, table_rows,
 from stream_ctr.scoring.desk import Desk, Parameters, Result
 from stream_ctr.scoring.kernel import Weights
 from stream_ctr.scoring.vocabulary import Vocabulary
-from stream_ctr.store.frames import Frame, damage_reported, decode_frame, encode_frame
+from stream_ctr.store.frames import Frame
 from stream_ctr.store.state import State, read_weights
 
 Patch = tuple[NDArray[np.uint32], Weights]
@@ -75,23 +72,3 @@ class Served:
             return desk.score(request, most_items, self._parameters)
         finally:
             self._desks.append(desk)
-
-    def save(self, path: Path) -> None:
-        """Atomically, as other processes may share the file."""
-        frame = encode_frame(self.version, "", {"state": self.state.dump(), "served": self.weights})
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
-            with Path(folder, path.name).open("wb") as file:
-                file.write(frame)
-                file.flush()
-                os.fsync(file.fileno())
-            Path(file.name).replace(path)
-
-    @classmethod
-    def load(cls, path: Path) -> "Served":
-        frame = decode_frame(path.read_bytes())
-        with damage_reported():
-            state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
-            if not np.isfinite(weights).all():
-                raise ValueError("a weight is out of range")
-            return cls(frame.version, state, weights.copy(), None)

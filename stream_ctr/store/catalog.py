@@ -1,23 +1,66 @@
-"""Which models a store holds, and which one it serves."""
+"""Which models a store holds, and which versions of them it keeps.
+
+A kept version is a model of its own that never changes, stored under the name MODEL@VERSION.
+"""
+
+from typing import NamedTuple
 
 from stream_ctr.config import DEFAULT_MODEL, suggest
 from stream_ctr.errors import ModelNotFoundError
 from stream_ctr.store.base import Store
-from stream_ctr.store.history import record_of
+from stream_ctr.store.frames import damage_reported
+from stream_ctr.store.history import read_head, record_of
+from stream_ctr.store.serving import CATALOG, Serving, choose, read_serving
+from stream_ctr.store.state import Document
 
-_CATALOG = "catalog"
-_SERVED = "served"
-_MODEL = "model/"
+_MODEL, _VERSION = "model/", "version/"
+
+
+class Keeping(Document):
+    since: int
+    is_automatic: bool
+
+
+class Kept(NamedTuple):
+    name: str  # MODEL@VERSION
+    keeping: Keeping
+    lineage: str | None  # None while it is not whole
+
+    @property
+    def version(self) -> str:
+        return split_name(self.name)[1]
+
+
+def version_name(model: str, version: str | None) -> str:
+    return f"{model}@{version}" if version else model
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The model, and the version or ""."""
+    model, _, version = name.partition("@")
+    return model, version
 
 
 def model_names(store: Store) -> list[str]:
-    fields = store.fields(_CATALOG)
+    fields = store.fields(CATALOG)
     return sorted(field.removeprefix(_MODEL) for field in fields if field.startswith(_MODEL))
 
 
+def kept_versions(store: Store, model: str) -> list[Kept]:
+    """Oldest first."""
+    fields = [field for field in store.fields(CATALOG) if field.startswith(f"{_VERSION}{model}@")]
+    kept = []
+    for field, stored in zip(fields, store.read(CATALOG, fields), strict=True):
+        if stored:
+            name = field.removeprefix(_VERSION)
+            head = read_head(store, name)
+            with damage_reported():
+                kept.append(Kept(name, Keeping.parse(stored), head.lineage if head else None))
+    return sorted(kept, key=lambda each: each.keeping.since)
+
+
 def served_model(store: Store) -> str | None:
-    name = store.read_one(_CATALOG, _SERVED)
-    return name.decode() if name else None
+    return read_serving(store).model
 
 
 def choose_model(store: Store, given: str | None) -> str:
@@ -29,24 +72,51 @@ def choose_model(store: Store, given: str | None) -> str:
 
 
 def list_model(store: Store, name: str) -> None:
-    store.write(_CATALOG, expect={}, put={_MODEL + name: b"1"})
+    store.write(CATALOG, expect={}, put={_MODEL + name: b"1"})
 
 
-def serve_if_first(store: Store, name: str) -> str:
-    """Serve this model unless another is served already. Returns the one that is."""
-    store.write(_CATALOG, expect={_SERVED: None}, put={_SERVED: name.encode()})
-    return served_model(store) or name
+def list_version(store: Store, name: str, keeping: Keeping) -> None:
+    store.write(CATALOG, expect={}, put={_VERSION + name: keeping.dump()})
 
 
-def delete_model(store: Store, name: str) -> None:
-    store.write(_CATALOG, expect={_SERVED: name.encode()}, put={}, delete=[_SERVED])
-    store.write(record_of(name), expect={}, put={}, delete=store.fields(record_of(name)))
-    store.write(_CATALOG, expect={}, put={}, delete=[_MODEL + name])
+def delete_version(store: Store, name: str) -> None:
+    _clear(store, name)
+    store.write(CATALOG, expect={}, put={}, delete=[_VERSION + name])
+
+
+def delete_model(store: Store, name: str, now: int = 0) -> None:
+    """With its versions. The bulk goes first, as a full Redis takes no other write."""
+    for kept in kept_versions(store, name):
+        delete_version(store, kept.name)
+    _clear(store, name)
+
+    def without_it(old: Serving) -> Serving:
+        others = Serving() if old.model == name else old
+        return others.model_copy(update={"pins": old.unpinned(name)})
+
+    if without_it(serving := read_serving(store)) != serving:
+        choose(store, now, without_it)
+    store.write(CATALOG, expect={}, put={}, delete=[_MODEL + name])
+
+
+def _clear(store: Store, name: str) -> None:
+    if fields := store.fields(record_of(name)):
+        store.write(record_of(name), expect={}, put={}, delete=fields)
 
 
 def not_found(store: Store, name: str) -> ModelNotFoundError:
+    model, version = split_name(name)
+    if version:
+        whole = [kept.version for kept in kept_versions(store, model) if kept.lineage]
+        unpin = f" It is pinned: `stream-ctr promote {model}` serves the latest again." * (
+            read_serving(store).pins.get(model) == version
+        )
+        return ModelNotFoundError(
+            f"{store.address} keeps no version {version} of the model {model!r}.{unpin} "
+            f"It keeps: {', '.join(whole) or 'none'}."
+        )
     if others := [other for other in model_names(store) if other != name]:
-        lost = " It was the served one: train it again, or name another." * (
+        lost = " It was the served one: train it again, or promote another." * (
             served_model(store) == name
         )
         return ModelNotFoundError(

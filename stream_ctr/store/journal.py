@@ -25,7 +25,8 @@ class RefusedError(Exception):
 
 
 class Journal:
-    def __init__(self, store: Store, model: str, token: bytes) -> None:
+    def __init__(self, store: Store, model: str, token: bytes | None) -> None:
+        """Without a lease's token, it can write only while nobody holds the lease."""
         self._store, self._record, self._token = store, record_of(model), token
         self._stored_head: bytes | None = None
         self.head: Head | None = None

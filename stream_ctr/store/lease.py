@@ -44,6 +44,11 @@ def read_pulse(store: Store, model: str) -> Pulse | None:
         return Pulse.parse(stored) if stored else None
 
 
+def live_trainer(store: Store, model: str, now: int) -> Pulse | None:
+    pulse = read_pulse(store, model)
+    return pulse if pulse and now - pulse.time < EXPIRY and not pulse.has_exited() else None
+
+
 class Lease:
     """One that `is_first` in its process does not wait for a holder that seems to have exited.
 
@@ -73,6 +78,9 @@ class Lease:
         expect = {HOLDER: holder, PULSE: pulse, HEAD: head}
         put = {HOLDER: self.token, PULSE: _pulse(now)}
         return self._store.write(self._record, expect=expect, put=put)
+
+    def seize(self, now: int) -> None:
+        self._store.write(self._record, expect={}, put={HOLDER: self.token, PULSE: _pulse(now)})
 
     def reclaim(self, now: int) -> bool:
         """Whether we hold the lease, taking it back if the store has lost it with the model.

@@ -89,6 +89,11 @@ def _write(
     put: Mapping[str, bytes],
     delete: Collection[str],
 ) -> bool:
+    if delete and not (
+        expect or put
+    ):  # a full Redis refuses a transaction, even one that frees room
+        client.hdel(key, *delete)
+        return True
     with client.pipeline() as pipeline:
         while True:
             try:

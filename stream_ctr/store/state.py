@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from stream_ctr.config import EventSettings, ModelSettings
+from stream_ctr.errors import ModelNotFoundError
 from stream_ctr.examples import NO_POSITION
 from stream_ctr.learner.formulas import WIDTH, N
 from stream_ctr.store.frames import Frame, Sections
 
 MAX_FIELDS = 2000  # names that a model keeps
 
+Span = tuple[int, int]  # of time, from its start up to its end
 Verdict = Literal["check", "skip", "accept"]
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 Position = Annotated[int, Field(ge=NO_POSITION, lt=1 << 15)]
@@ -99,6 +101,7 @@ class State(Document):
     model: str
     lineage: str
     settings: ModelSettings
+    started_at: int = 0
     committed_at: int = 0
     counters: Counters = Field(default_factory=Counters)
     warm_up: tuple[Count, Count, Count] = (0, 0, 0)
@@ -112,6 +115,7 @@ class State(Document):
     topic_events: EventSettings = Field(default_factory=EventSettings)  # their shape
     replayed_offsets: dict[str, list[tuple[int, int]]] = Field(default_factory=dict)
     backfill: Backfill = Field(default_factory=Backfill)
+    left_out: list[Span] = Field(default_factory=list)  # by a rewind, and never learned
     guard: GuardState = Field(default_factory=GuardState)
     alerts: dict[str, str] = Field(default_factory=dict)
     alert_periods: dict[str, tuple[int, int]] = Field(default_factory=dict)  # counts at their start
@@ -119,6 +123,14 @@ class State(Document):
     @property
     def has_both_labels(self) -> bool:
         return 0 < self.counters.positives < self.counters.learned
+
+    def insist_on_both_labels(self) -> None:
+        if not self.has_both_labels:
+            raise ModelNotFoundError(
+                f"The model {self.model!r} cannot be served until it has seen both labels: it has "
+                f"learned {self.counters.learned:,} impressions, {self.counters.positives:,} of "
+                "them clicked."
+            )
 
     @property
     def reference_position(self) -> int:

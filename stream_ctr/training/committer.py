@@ -18,6 +18,7 @@ from stream_ctr.store.frames import Sections
 from stream_ctr.store.history import make_version, sequence_of
 from stream_ctr.store.journal import Journal, RefusedError
 from stream_ctr.store.lease import Lease
+from stream_ctr.store.serving import read_serving, uphold
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
 
@@ -39,15 +40,17 @@ class Committer:
         lease: Lease,
         runtime: Runtime,
         before_commit: Callable[[], None],
+        after_commit: Callable[[], None],
         patience: int | None,
         *,
         may_serve: bool,
     ) -> None:
         self._model, self._store, self._lease, self._runtime = model, store, lease, runtime
-        self._before_commit, self._patience = before_commit, patience
+        self._before_commit, self._after_commit = before_commit, after_commit
+        self._patience = patience
         self._journal = Journal(store, model.state.model, lease.token)
         self._journal.refresh()
-        self._served = catalog.served_model(store)
+        self._serving = read_serving(store)
         self._may_serve, self._catalogued = may_serve, False
         self._finished_at = self._checked_at = runtime.now()
         self._commit_time = self._snapshot_time = self._checks = 0
@@ -99,6 +102,7 @@ class Committer:
         if changes is None or whole or parent is None:
             commit_time, snapshot_time = 0, commit_time + snapshot_time
         self._commit_time, self._snapshot_time = commit_time, snapshot_time
+        self._after_commit()
         self._finished_at = self._runtime.now()
 
     def _write(self, parent: str | None, version: str, changes: Sections | None) -> None:
@@ -123,17 +127,15 @@ class Committer:
             self._snapshot(version)
 
     def _snapshot(self, version: str) -> None:
-        model, snapshot_id = self._model, self._runtime.random_id()
-        parts = model.served_parts(), model.training_parts()
-        self._journal.snapshot(snapshot_id, model.state.lineage, version, *parts)
+        self._model.write_snapshot(self._journal, self._runtime.random_id(), version)
 
     def _catalog(self) -> None:
-        """List the model. After a flush, also put back the choice of which one is served."""
+        """List the model. After a flush or failover, also put back the choice of what is served."""
         state = self._model.state
         catalog.list_model(self._store, state.model)
-        if self._served or (state.has_both_labels and self._may_serve):
-            self._served = catalog.serve_if_first(self._store, self._served or state.model)
-            self._catalogued = True
+        first = state.model if state.has_both_labels and self._may_serve else None
+        self._serving = uphold(self._store, self._serving, first)
+        self._catalogued = self._serving.model is not None
 
     def _insist(self, write: Callable[[], None]) -> int:
         """Returns how long the attempt that succeeded took: waiting out an outage is not work."""

@@ -1,18 +1,19 @@
 """A model in training: everything that a commit writes, and what has changed since the last."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples
+from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples, Records
 from stream_ctr.join.id_log import STORED_ENTRY, IdLog
 from stream_ctr.join.joiner import Joiner, Tally
 from stream_ctr.learner.ftrl import Learner
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.frames import Frame, Sections
-from stream_ctr.store.state import MAX_FIELDS, State, weight_sections
+from stream_ctr.store.journal import Journal
+from stream_ctr.store.state import MAX_FIELDS, Span, State, weight_sections
 from stream_ctr.training.stored import StoredModel
 
 OnLearned = Callable[[NDArray[np.float64], NDArray[np.int8]], None]
@@ -50,6 +51,7 @@ class Model(StoredModel):
     def learn(self, examples: Examples, on_learned: OnLearned | None) -> None:
         """Learn the examples that have a label."""
         probabilities = self._learner.learn(examples)
+        self.state.warm_up = tuple(self._learner.warm_up.tolist())
         labelled = examples.rows["label"] != UNLABELLED
         labels = examples.rows["label"][labelled]
         self.metrics.add(probabilities, labels)
@@ -63,6 +65,13 @@ class Model(StoredModel):
                 self.state.positions[position] = self.state.positions.get(position, 0) + count
         if on_learned:
             on_learned(probabilities, labels)
+
+    def leave_out(self, rows: Records, spans: Sequence[Span] = ()) -> None:
+        """Take the labels off joined rows in these spans, and in the model's own."""
+        if spans := [*spans, *self.state.left_out]:
+            left_out = in_spans(rows, spans) & (rows["label"] != UNLABELLED)
+            rows["label"][left_out] = UNLABELLED
+            self.state.counters.skipped += int(left_out.sum())
 
     def count(self, tally: Tally, waiting: str) -> None:
         """`waiting` names the counter that held these clicks until now."""
@@ -101,14 +110,18 @@ class Model(StoredModel):
         self._note_committed()
         return sections
 
-    def served_parts(self) -> Iterator[Sections]:
+    def write_snapshot(self, journal: Journal, snapshot_id: str, version: str) -> None:
+        parts = self._served_parts(), self._training_parts()
+        journal.snapshot(snapshot_id, self.state.lineage, version, *parts)
+
+    def _served_parts(self) -> Iterator[Sections]:
         yield self._state_sections(dict.fromkeys(self.histograms, 0))
         for start in range(0, len(self.table), _PART_ROWS):
             bits = self.table[start : start + _PART_ROWS].view(np.int64)
             if len(touched := np.flatnonzero((bits[:, 0] | bits[:, 1]) != 0)):
                 yield weight_sections(self.table, start + touched)
 
-    def training_parts(self) -> Iterator[Sections]:
+    def _training_parts(self) -> Iterator[Sections]:
         yield self._file_sections()
         for name, log in self.ids.items():
             first, end = log.span
@@ -121,7 +134,6 @@ class Model(StoredModel):
         self._committed_files = self.files.copy()
 
     def _state_sections(self, known: Mapping[str, NDArray[np.int64] | int]) -> Sections:
-        self.state.warm_up = tuple(self._learner.warm_up.tolist())
         self.state.metric_sums = tuple(self.metrics.sums.tolist())
         sections: dict[str, bytes | NDArray[np.int64]] = {"state": self.state.dump()}
         for name, histogram in self.histograms.items():
@@ -131,6 +143,13 @@ class Model(StoredModel):
 
     def _file_sections(self) -> Sections:
         return {"files": np.array(sorted(self.files), np.int64)}
+
+
+def in_spans(rows: Records, spans: Sequence[Span]) -> NDArray[np.bool_]:
+    inside = np.zeros(len(rows), np.bool_)
+    for start, end in spans:
+        inside |= (start <= rows["ts"]) & (rows["ts"] < end)
+    return inside
 
 
 def _id_sections(name: str, log: IdLog, start: int, end: int) -> Sections:

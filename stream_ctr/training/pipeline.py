@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ctr.config import Config, describe_duration
-from stream_ctr.examples import NO_ID, Records
+from stream_ctr.examples import NO_ID, UNLABELLED, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Labels, Times
@@ -15,7 +15,7 @@ from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
 from stream_ctr.training.hold import Hold
 from stream_ctr.training.intake import Intake
-from stream_ctr.training.model import Model, OnLearned
+from stream_ctr.training.model import Model, OnLearned, in_spans
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
 
@@ -123,13 +123,17 @@ class Pipeline:
 
     def _preview(self, rows: Records, arrivals: Times, deadlines: Times) -> Labels:
         lifted = np.maximum(deadlines[: len(rows)], self._state.lifted_to)
-        return self._model.joiner.preview(rows, arrivals, lifted)
+        labels = self._model.joiner.preview(rows, arrivals, lifted)
+        if spans := self._model.state.left_out:
+            labels[in_spans(rows, spans)] = UNLABELLED
+        return labels
 
     def _learn(self, records: int, *, watched: bool = True) -> bool:
         model, batch = self._model, self.intake.take(records)
         rows, deadlines = batch.examples.rows, np.maximum(batch.deadlines, self._state.lifted_to)
         model.count(model.joiner.join(rows, batch.arrivals, deadlines), "pending")
         model.state.counters.duplicates += int(np.count_nonzero(rows["id"] == NO_ID))
+        model.leave_out(rows)
         if watched:
             self._guard.watch(rows["label"].copy(), batch.arrivals)
         model.learn(batch.examples, self._on_learned)

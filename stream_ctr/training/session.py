@@ -8,11 +8,13 @@ from typing import NamedTuple
 from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, ModelSettings, Section
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError, UnavailableError
 from stream_ctr.store.base import Store
+from stream_ctr.store.catalog import split_name
 from stream_ctr.store.history import load, read_head
 from stream_ctr.store.lease import PULSE_INTERVAL, Lease
 from stream_ctr.store.state import State
 from stream_ctr.training.alerts import Alerts, refuse_shared_ids
 from stream_ctr.training.committer import Committer
+from stream_ctr.training.keeping import Keeper
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
@@ -27,6 +29,21 @@ class Session(NamedTuple):
     committer: Committer
 
 
+@contextmanager
+def holding(lease: Lease, runtime: Runtime) -> Iterator[None]:
+    def renew() -> None:
+        with suppress(StreamCtrError):  # the next write notices and says what is wrong
+            lease.renew(runtime.now())
+
+    stop_renewing = runtime.repeat(PULSE_INTERVAL, renew)
+    try:
+        yield
+    finally:
+        stop_renewing()
+        with suppress(StreamCtrError):  # it will expire
+            lease.release()
+
+
 class Trainer:
     """One process's claim to train one model, over any number of sessions.
 
@@ -37,6 +54,11 @@ class Trainer:
         self, config: Config, store: Store, rejects: Rejects, runtime: Runtime, *, stand_by: bool
     ) -> None:
         self.name = config.model or DEFAULT_MODEL
+        if split_name(self.name)[1]:
+            raise ConfigError(
+                f"{self.name!r} is a kept version, which never changes. To train on from it, use "
+                "`stream-ctr rollback --rewind`, or export it and import it under a new name."
+            )
         self._config, self._store, self._rejects, self._runtime = config, store, rejects, runtime
         self._stand_by = stand_by
         self._patience = None if stand_by else 60 * SECOND
@@ -49,22 +71,14 @@ class Trainer:
         runtime = self._runtime
         lease = Lease(self._store, self.name, runtime.random_id(), is_first=self._is_new)
         self._is_new = False
-
-        def renew() -> None:
-            with suppress(StreamCtrError):  # the committer notices and says what is wrong
-                lease.renew(runtime.now())
-
         runtime.persist(lambda: self._acquire(lease, is_done), self._patience)
-        stop_renewing = runtime.repeat(PULSE_INTERVAL, renew)
-        session = None
-        try:
-            yield (session := runtime.persist(lambda: self._open(lease), self._patience))
-        finally:
-            if session and session.model.version:
-                self._lineage = session.model.state.lineage
-            stop_renewing()
-            with suppress(StreamCtrError):  # it will expire
-                lease.release()
+        with holding(lease, runtime):
+            session = runtime.persist(lambda: self._open(lease), self._patience)
+            try:
+                yield session
+            finally:
+                if session.model.version:
+                    self._lineage = session.model.state.lineage
 
     def _acquire(self, lease: Lease, is_done: Callable[[], bool]) -> None:
         first_rival, announced = None, False
@@ -109,9 +123,12 @@ class Trainer:
             model.state.settings = adopt_settings(model.state.settings, self._config, self.name)
         else:
             settings = ModelSettings(**{name: getattr(self._config, name) for name in _SECTIONS})
+            lineage, now = self._runtime.random_id(), self._runtime.now()
             model = Model(
-                State(model=self.name, lineage=self._runtime.random_id(), settings=settings)
+                State(model=self.name, lineage=lineage, settings=settings, started_at=now)
             )
+        keeper = Keeper(model, self._store, self._config.versions, self._runtime)
+        keeper.keep_if_due()  # so that a bad replay into an old model can be rolled back
         model.start_training()
         alerts = Alerts(model, self._rejects)
 
@@ -127,6 +144,7 @@ class Trainer:
             lease,
             self._runtime,
             before_commit,
+            keeper.keep_if_due,
             self._patience,
             may_serve=self._config.serve,
         )

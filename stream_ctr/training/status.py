@@ -4,9 +4,10 @@ from typing import Any
 
 from stream_ctr.errors import ConfigError
 from stream_ctr.store.base import Store
-from stream_ctr.store.catalog import choose_model, model_names, not_found, served_model
+from stream_ctr.store.catalog import choose_model, model_names, not_found
 from stream_ctr.store.history import REQUEST, load, record_of
-from stream_ctr.store.lease import EXPIRY, read_pulse
+from stream_ctr.store.lease import live_trainer
+from stream_ctr.store.serving import read_serving
 from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.stored import StoredModel
@@ -22,12 +23,13 @@ def _load(store: Store, given: str | None) -> StoredModel:
 
 def status(store: Store, given: str | None) -> dict[str, Any]:
     model = _load(store, given)
-    pulse = read_pulse(store, model.state.model)
-    alive = pulse and Runtime().now() - pulse.time < EXPIRY and not pulse.has_exited()
+    trainer, serving = live_trainer(store, model.state.model, Runtime().now()), read_serving(store)
     return {
         **model.report(),
-        "trainer": str(pulse) if alive else None,
-        "served_model": served_model(store),
+        "trainer": trainer and str(trainer),
+        "served_model": serving.model,
+        "pinned": model.state.model in serving.pins,
+        "pinned_version": serving.pins.get(model.state.model),
         "models": model_names(store),
     }
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from stream_ctr.errors import CorruptModelError
 from stream_ctr.learner.formulas import feature_values, table_rows
-from stream_ctr.scoring.served import Draft, Served
+from stream_ctr.scoring.cache import read_cache
+from stream_ctr.scoring.served import Draft
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import load
 from stream_ctr.training.model import Model
@@ -50,7 +51,7 @@ def as_scorer(stored):
 def _from_cache(stored):
     with TemporaryDirectory() as folder:
         Path(folder, CACHE).write_bytes(stored[CACHE])
-        served = Served.load(Path(folder, CACHE))
+        served = read_cache(Path(folder, CACHE))[0]
     return _assert_usable(served.state, served.weights)
 
 

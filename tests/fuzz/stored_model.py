@@ -10,11 +10,13 @@ import orjson
 from stream_ctr.config import ModelSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
+from stream_ctr.scoring.cache import write_cache
 from stream_ctr.scoring.served import Draft
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import load, make_version
 from stream_ctr.store.journal import Journal
+from stream_ctr.store.serving import Serving
 from stream_ctr.store.state import Held, State, TopicPosition
 from stream_ctr.training.model import Model
 from tests.events import CLICK, IMPRESSION, traffic
@@ -72,9 +74,10 @@ def make_stored():
         _learn_more(model, step)
         version, changes = make_version(step, "abc"), model.take_changes()
         if step == 1:
-            journal.snapshot("s", "first", version, model.served_parts(), model.training_parts())
+            model.write_snapshot(journal, "s", version)
         else:
             journal.append(version, changes)
     with TemporaryDirectory() as folder:
-        load(store, NAME, Draft, served_only=True)[1].finish(None).save(Path(folder, CACHE))
+        served = load(store, NAME, Draft, served_only=True)[1].finish(None)
+        write_cache(Path(folder, CACHE), served, Serving())
         return store.stored | {CACHE: Path(folder, CACHE).read_bytes()}

@@ -1,0 +1,83 @@
+"""The commands that choose what scorers serve."""
+
+from typing import Annotated
+
+import typer
+
+from stream_ctr.cli import options
+from stream_ctr.cli.models import Name
+from stream_ctr.cli.output import print_result
+from stream_ctr.cli.stores import opened
+from stream_ctr.errors import ConfigError
+
+
+def promote(
+    name: Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it knows none of the served item fields.")
+    ] = False,
+    store: options.Store = None,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a model the served one. Open scorers switch to it."""
+    from stream_ctr.training import switching
+
+    with opened(config, store) as (found, _):
+        done = switching.promote(found, name, force=force)
+    text = f"Serving {done['model']}, {'pinned at' if done['pinned'] else 'from'} version {done['version']}."
+    if not (done["trainer"] or done["pinned"]):
+        text += f" Nothing is training it: stream-ctr train --model {done['model']}"
+    print_result(done, text, as_json=as_json)
+
+
+def rollback(
+    version: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[VERSION]",
+            help="Or its leading number. Default: the last one kept before the one in service.",
+            show_default=False,
+        ),
+    ] = None,
+    rewind: Annotated[
+        bool, typer.Option("--rewind", help="Also take training back, to learn again from there.")
+    ] = False,
+    leave_out: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TIME/TIME",
+            help="With --rewind: skip impressions with a ts in this span. Repeatable.",
+        ),
+    ] = None,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="End the pin, and serve the latest commits again.")
+    ] = False,
+    store: options.Store = None,
+    model: options.Model = None,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
+) -> None:
+    """Pin a model's scorers to an earlier version, and if asked, rewind its training too."""
+    from stream_ctr.config import parse_span
+    from stream_ctr.training import switching
+
+    if undo and (version or rewind or leave_out):
+        raise ConfigError("--undo takes no version, --rewind or --leave-out.")
+    if leave_out and not rewind:
+        raise ConfigError("--leave-out needs --rewind: it applies to what is learned again.")
+    spans = [parse_span(text) for text in leave_out or ()]
+    with opened(config, store, model) as (found, name):
+        if undo:
+            done = switching.unpin(found, name)
+            text = f"Scorers of {done['model']} follow its latest commits again."
+        else:
+            done = switching.roll_back(found, name, version, rewind=rewind, leave_out=spans)
+            text = (
+                f"Scorers of {done['model']} are pinned to version {done['version']}, until "
+                f"`stream-ctr rollback --undo --model {done['model']}`. "
+                + ("Training goes on from that version." if rewind else "Training is not affected.")
+            )
+            if done["kept_before_rewind"]:
+                text += f" What it had learned is kept as {done['kept_before_rewind']}."
+    print_result(done, text, as_json=as_json)

@@ -1,0 +1,38 @@
+"""A scorer's copy of its model on disk, to start from while the store is away."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from stream_ctr.scoring.served import Served
+from stream_ctr.store.frames import Sections, damage_reported, decode_frame, encode_frame
+from stream_ctr.store.serving import Serving
+from stream_ctr.store.state import State
+
+
+def write_cache(path: Path, served: Served, serving: Serving) -> None:
+    """Atomically, as other processes may share the file."""
+    sections: Sections = {
+        "state": served.state.dump(),
+        "serving": serving.dump(),
+        "served": served.weights,
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
+        with Path(folder, path.name).open("wb") as file:
+            file.write(encode_frame(served.version, "", sections))
+            file.flush()
+            os.fsync(file.fileno())
+        Path(file.name).replace(path)
+
+
+def read_cache(path: Path) -> tuple[Served, Serving]:
+    frame = decode_frame(path.read_bytes())
+    with damage_reported():
+        state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
+        if not np.isfinite(weights).all():
+            raise ValueError("a weight is out of range")
+        served = Served(frame.version, state, weights.copy(), None)
+        return served, Serving.parse(frame.sections["serving"])

@@ -1,0 +1,124 @@
+"""Lists, copies and deletes the models in a store."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from stream_ctr.config import describe_time
+from stream_ctr.errors import ConfigError, CorruptModelError
+from stream_ctr.store import catalog, open_store
+from stream_ctr.store.base import Store
+from stream_ctr.store.history import load, read_head, read_state
+from stream_ctr.store.lease import live_trainer
+from stream_ctr.store.serving import Serving, read_serving, uphold
+from stream_ctr.training.keeping import keep_version, write_copy
+from stream_ctr.training.model import Model
+from stream_ctr.training.runtime import Runtime
+
+
+def load_whole(store: Store, given: str | None) -> Model:
+    name = catalog.choose_model(store, given)
+    loaded = load(store, name, Model)
+    if loaded is None:
+        raise catalog.not_found(store, name)
+    return loaded[1]
+
+
+def snapshot(store: Store, given: str | None) -> dict[str, Any]:
+    model = load_whole(store, given)
+    keep_version(store, model, Runtime(), is_automatic=False)
+    return _summary(model)
+
+
+def copy_model(source: Store, given: str | None, target: Store, name: str | None) -> dict[str, Any]:
+    """The copy keeps its lineage, so scorers and trainers that lost the model take it back."""
+    model = load_whole(source, given)
+    model.state.model = name = name or model.state.model
+    if catalog.split_name(name)[1]:
+        raise ConfigError(f"{name!r} names a version. Give the copy a model's name, without @.")
+    if read_head(target, name):
+        raise ConfigError(
+            f"{target.address} already has a model {name!r}. Give this one another name with "
+            "--model, and promote it; or delete that one first."
+        )
+    catalog.list_model(target, name)
+    write_copy(target, name, model, Runtime())
+    serving = uphold(target, Serving(), name if model.state.has_both_labels else None)
+    return {**_summary(model), "is_served": serving.model == name}
+
+
+def export_model(source: Store, given: str | None, path: Path) -> dict[str, Any]:
+    """To a new store file, which appears whole or not at all."""
+    if path.exists():
+        raise ConfigError(f"{path} exists. Give a new file's name, or delete that one.")
+    if not path.parent.is_dir():
+        raise ConfigError(f"There is no folder {path.parent} to export into.")
+    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
+        with open_store(written := Path(folder, "model.db").absolute()) as target:
+            copied = copy_model(source, given, target, None)
+        written.replace(path)
+    del copied["is_served"]
+    return {**copied, "file": str(path)}
+
+
+def delete(store: Store, given: str, *, force: bool = False) -> None:
+    (name, version), serving, now = catalog.split_name(given), read_serving(store), Runtime().now()
+    if version:
+        if given not in [kept.name for kept in catalog.kept_versions(store, name)]:
+            raise catalog.not_found(store, given)
+        if serving.pins.get(name) == version:
+            raise ConfigError(f"{given} is pinned. End that first: `stream-ctr rollback --undo`.")
+        catalog.delete_version(store, given)
+        return
+    if name not in catalog.model_names(store):
+        raise catalog.not_found(store, name)
+    if trainer := live_trainer(store, name, now):
+        raise ConfigError(f"The model {name!r} is being trained by {trainer}. Stop that first.")
+    if serving.model == name and not force:
+        raise ConfigError(
+            f"The model {name!r} is the served one. Promote another first, or use --force."
+        )
+    catalog.delete_model(store, name, now)
+
+
+def list_models(store: Store) -> dict[str, Any]:
+    serving, now, models = read_serving(store), Runtime().now(), []
+    for name in catalog.model_names(store):
+        trainer = live_trainer(store, name, now)
+        versions = [
+            {**_describe(store, kept.name), "automatic": kept.keeping.is_automatic}
+            for kept in catalog.kept_versions(store, name)
+            if kept.lineage
+        ]
+        models.append(
+            {
+                "model": name,
+                "served": name == serving.model,
+                "pinned_version": serving.pins.get(name),
+                "trainer": trainer and str(trainer),
+                **_describe(store, name),
+                "versions": sorted(versions, key=lambda each: each["version"] or "", reverse=True),
+            }
+        )
+    return {"served_model": serving.model, "models": models}
+
+
+def _describe(store: Store, name: str) -> dict[str, Any]:
+    """All None for a model that is lost or damaged, which must not hide the others."""
+    try:
+        head, state = read_head(store, name), read_state(store, name) or read_state(store, name)
+    except CorruptModelError:
+        head = state = None
+    learned = state and state.counters.learned
+    return {
+        "version": head and head.version,
+        "committed_at": state and describe_time(state.committed_at),
+        "learned": learned,
+        "log_loss": state.metric_sums[0] / learned if state and learned else None,
+        "bytes": head and head.snapshot.size + head.log_size,
+    }
+
+
+def _summary(model: Model) -> dict[str, Any]:
+    figures = model.report()
+    return {name: figures[name] for name in ("model", "version", "learned", "digest")}
