@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import accuracy, latency, live, memory, rank, replay, service
+from benchmarks import accuracy, latency, live, memory, rank, replay, service, switching
 from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
 
 BENCHMARKS = {
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "live": live,
     "latency": latency,
     "http": service,
+    "switching": switching,
 }
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]

@@ -22,11 +22,8 @@ from stream_ctr.training.stored import StoredModel
 
 def promote(store: Store, given: str, *, force: bool = False) -> dict[str, Any]:
     """Serve a model's latest commits, or with MODEL@VERSION that version alone."""
-    (name, version), model, now = (
-        catalog.split_name(given),
-        _servable(store, given),
-        Runtime().now(),
-    )
+    name, version = catalog.split_name(given)
+    model, now = _servable(store, given), Runtime().now()
     previous = catalog.served_model(store)
     if previous not in (None, name) and not force:
         _insist_on_shared_item_fields(read_state(store, previous or ""), model.state)
