@@ -33,11 +33,11 @@ async def read_body(scope: Scope, receive: Receive, most_bytes: int) -> bytes:
     try:
         async with asyncio.timeout(BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                chunks.append(message["body"])
+                chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
                 if size > most_bytes:
                     raise _too_long(most_bytes)
-                if not message["more_body"]:
+                if not message.get("more_body"):
                     return b"".join(chunks)
     except TimeoutError:
         raise RefusedError(408, f"The body took over {BODY_SECONDS} s to come.", "body") from None

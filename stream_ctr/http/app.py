@@ -1,6 +1,7 @@
 """One worker's routes. A request's bytes go to the scorer as they came."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,9 @@ from stream_ctr.http.refusals import Json, RefusedError, diagnose
 from stream_ctr.http.settings import ServeSettings
 from stream_ctr.scoring.scorer import Scorer
 
-_RANK = "/v1/rank"
+logger = logging.getLogger(__name__)
+
+_RANK, _SCORE = "/v1/rank", "/v1/score"
 # A longer body is scored in a thread, so that the loop stays free. For a shorter one, changing threads
 # would cost about as much as the scoring.
 _INLINE_BYTES = 32 << 10
@@ -45,7 +48,7 @@ class Service:
         self._threads = ThreadPoolExecutor(2, "stream-ctr scoring")
         routes = [
             Route(_RANK, self._answer, methods=["POST"]),
-            Route("/v1/score", self._answer, methods=["POST"]),
+            Route(_SCORE, self._answer, methods=["POST"]),
             Route("/v1/stats", self._stats),
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
@@ -73,11 +76,18 @@ class Service:
             return send(message)
 
         handle: ASGIApp = self._routed
-        if self._settings.token and path.startswith("/v1/"):
-            try:
+        try:
+            if self._settings.token and path.startswith("/v1/"):
                 check_token(scope, self._settings.token)
-            except RefusedError as refusal:
-                handle = refusal.response(body_was_read=False)
+            # Past the router and its middleware, which take half as long as scoring 100 items.
+            if path in (_RANK, _SCORE) and scope["method"] == "POST":
+                handle = await self._answer(Request(scope, receive))
+        except RefusedError as refusal:
+            handle = refusal.response(body_was_read=False)
+        except Exception:
+            logger.exception("A request to %s failed.", path)
+            failure = RefusedError(500, "The service failed. Its log says why.", "service")
+            handle = failure.response(body_was_read=False)
         await handle(scope, receive, send_and_count)
 
     @asynccontextmanager
@@ -88,10 +98,7 @@ class Service:
                 self._archive.close()
 
     async def _answer(self, request: Request) -> Response:
-        try:
-            body = await read_body(request.scope, request.receive, self._settings.max_body_bytes)
-        except RefusedError as refusal:
-            return refusal.response(body_was_read=False)
+        body = await read_body(request.scope, request.receive, self._settings.max_body_bytes)
         path = request.scope["path"]
         if len(body) <= _INLINE_BYTES:
             return self._score(path, body)
