@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -22,7 +23,7 @@ from stream_ctr.http.settings import ServeSettings, read_token
 from tests.events import run
 from tests.http_tools import REQUEST, answer_on, serving
 from tests.redis_tools import LOOPBACK, RedisServer
-from tests.store_tools import teaching, wait_until
+from tests.store_tools import ITEMS, USER, teaching, wait_until
 
 BODY = orjson.dumps(REQUEST)
 
@@ -109,6 +110,51 @@ def test_totals_cover_every_worker_and_outlive_a_dead_one(store):
         wait_until(lambda: dead not in server.workers())
         ask_each_worker(server, BODY, 1)
         wait_until(lambda: totals() == {12})
+
+
+def test_promotions_under_load_fail_and_mix_no_request(store):
+    with teaching(store, model="challenger", features={"bits": 13}) as teacher:
+        teacher.teach(liked="d")
+    expected = {}
+    for name in ("default", "challenger"):
+        with Scorer.open(store, name) as scorer:
+            expected[name] = {
+                "version": scorer.version,
+                "scores": scorer.score(USER, ITEMS).tolist(),
+            }
+    done, latest = threading.Event(), {}
+
+    def keep_asking(client):
+        while not done.is_set():
+            latest[client] = server.ok("/v1/score", BODY)
+            assert latest[client] in expected.values()
+
+    def promote(name):
+        assert run("promote", name, "--store", store).returncode == 0
+        wait_until(
+            lambda: [*latest.values()] == [expected[name]] * 4 or any(c.done() for c in clients)
+        )
+
+    with serving(store, "--workers", 2) as server, ThreadPoolExecutor(4) as threads:
+        clients = [threads.submit(keep_asking, client) for client in range(4)]
+        try:
+            promote("challenger")
+            promote("default")
+        finally:
+            done.set()
+        for client in clients:
+            client.result()
+
+
+def test_a_shadow_is_reported_and_strictness_names_the_field(store):
+    with teaching(store, model="challenger") as teacher:
+        teacher.teach(liked="d")
+    with serving(store, "--shadow", "challenger", "--strict") as server:
+        server.ok("/v1/rank", REQUEST)
+        shadow = server.ok("/v1/stats")["shadow"]
+        assert (shadow["model"], shadow["calls"], shadow["same_best"]) == ("challenger", 1, 0)
+        status, answer = server.send("/v1/rank", REQUEST | {"context": USER | {"usr": "u1"}})
+        assert (status, answer["where"]) == (422, "context.usr")
 
 
 def test_an_outage_of_redis_is_shown_and_stops_nothing(tmp_path):

@@ -20,6 +20,9 @@ def serve(
     store: options.Store = None,
     model: options.Model = None,
     config: options.ConfigFile = None,
+    shadow: Annotated[
+        str | None, setting("shadow", "NAME", "A challenger to compare with, in /v1/stats.")
+    ] = None,
     cache: Annotated[
         Path | None, setting("cache", "FILE", "A copy to start from when the store is away.")
     ] = None,
@@ -81,5 +84,6 @@ def serve(
             cache=cache,
             strict=strict,
             wait=wait_seconds,
+            shadow=shadow,
         ),
     )

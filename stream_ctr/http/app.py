@@ -132,7 +132,7 @@ class Service:
 
         The problem's text names the store, so it is left to /v1/stats, behind the token.
         """
-        stats = self._scorer.stats()
+        stats = self._scorer.stats(with_shadow=False)
         status = "stale" if stats["store_problem"] else "ok"
         return Json({"status": status, **{key: stats[key] for key in ("model", "version", "age")}})
 

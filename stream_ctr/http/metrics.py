@@ -67,17 +67,15 @@ class Metrics:
 
     async def stats(self) -> Figures:
         """The scorer's, with the counts of all workers."""
-        return self._with_totals(await self._gather())
+        own = await asyncio.to_thread(self._scorer.stats)  # a shadow's report can take a second
+        return own | _scorer_totals(await self._gather())
 
     async def exposition(self) -> bytes:
         workers = await self._gather()
-        families = [*model_metrics(self._with_totals(workers)), *_http_metrics(workers)]
+        stats = self._scorer.stats(with_shadow=False) | _scorer_totals(workers)
+        families = [*model_metrics(stats), *_http_metrics(workers)]
         collector: Any = SimpleNamespace(collect=lambda: families)
         return generate_latest(collector)
-
-    def _with_totals(self, workers: list[Figures]) -> Figures:
-        totals: Figures = add_up(worker["scorer"] for worker in workers)
-        return self._scorer.stats() | totals
 
     async def _gather(self) -> list[Figures]:
         def others() -> list[Path]:
@@ -88,7 +86,7 @@ class Metrics:
         return [orjson.loads(part) for part in (self._share(), *map(Path.read_bytes, others()))]
 
     def _share(self) -> bytes:
-        stats = self._scorer.stats()
+        stats = self._scorer.stats(with_shadow=False)
         figures = {
             "scorer": {key: stats[key] for key in _SCORER_COUNTS},
             "paths": self._paths,
@@ -106,6 +104,10 @@ class Metrics:
                     logger.error("Cannot share this worker's counts, so totals lag: %s", error)
                 self._is_failing = True
         return content
+
+
+def _scorer_totals(workers: list[Figures]) -> Figures:
+    return dict(add_up(worker["scorer"] for worker in workers))
 
 
 def _http_metrics(workers: list[Figures]) -> Iterator[Metric]:

@@ -131,8 +131,11 @@ class Scorer:
         """Seconds since that commit."""
         return max(time.time() - self._served().state.committed_at / SECOND, 0.0)
 
-    def stats(self) -> dict[str, Any]:
-        """What is being served, whether the store is being followed, and the field checks' counts."""
+    def stats(self, *, with_shadow: bool = True) -> dict[str, Any]:
+        """What is being served, whether the store is being followed, and the field checks' counts.
+
+        with_shadow: include the shadow's report, which first compares the calls that are waiting.
+        """
         served = self._served()
         return {
             "model": served.state.model,
@@ -142,7 +145,7 @@ class Scorer:
             "usage": self._usage.figures(),
             "store_problem": self._mirror.problem,
             "pinned": self._mirror.is_pinned,
-            "shadow": self._shadow and self._shadow.report(),
+            "shadow": self._shadow.report() if self._shadow and with_shadow else None,
             **{f"calls_with_{kind}_fields": count for kind, count in self._counts.items()},
             **{
                 f"{kind}_fields": sorted(name for its, name in self._logged.copy() if its == kind)
