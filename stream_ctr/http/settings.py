@@ -39,19 +39,14 @@ class ServeSettings:
 
 def read_token(file: Path | None) -> bytes | None:
     """An empty token is refused: a secret that failed to mount must not open the service."""
-    if file:
-        try:
-            token = file.read_bytes()
-        except OSError as error:
-            # Without the path, in case the token itself was given in its place.
-            raise ConfigError(f"Cannot read the --token-file: {error.strerror}.") from None
-    elif TOKEN_VARIABLE in os.environ:
-        token = os.fsencode(os.environ[TOKEN_VARIABLE])
-    else:
+    from stream_ctr.config.secrets import read_secret
+
+    token = read_secret(file, "--token-file") if file else os.environ.get(TOKEN_VARIABLE)
+    if token is None:
         return None
-    if not re.fullmatch(rb"[!-~]+", token.strip()):
+    if not re.fullmatch(r"[!-~]+", token.strip()):
         raise ConfigError(
             f"The token in {file or TOKEN_VARIABLE} should be printable ASCII with no spaces, "
             "and not empty."
         )
-    return token.strip()
+    return token.strip().encode()
