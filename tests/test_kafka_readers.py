@@ -14,7 +14,8 @@ from confluent_kafka import Producer
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import ConfigError, UnavailableError
-from stream_ctr.sources.kafka_cluster import KafkaCluster, server_addresses
+from stream_ctr.sources.kafka_cluster import KafkaCluster
+from stream_ctr.sources.kafka_connection import server_addresses
 from stream_ctr.sources.kafka_publisher import Publisher
 from stream_ctr.sources.topics import OutOfRangeError
 from tests.kafka_tools import (

@@ -1,5 +1,6 @@
-"""Reads settings from a file and from flags, and words what is wrong with them."""
+"""Reads settings from a file, from variables and from flags, and words what is wrong with them."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,12 +8,23 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stream_ctr.config.kafka import KafkaSettings, variable_of
+from stream_ctr.config.section import suggest
 from stream_ctr.config.settings import Config
 from stream_ctr.errors import ConfigError
 
+# Kafka's other settings have flags, which bring their own variables.
+_KAFKA_VARIABLES = {
+    variable_of(name): name
+    for name in KafkaSettings.model_fields
+    if name.startswith(("tls", "sasl", "client"))
+}
+# Not every unknown name is a slip: Kubernetes makes STREAM_CTR_KAFKA_PORT and more for a service.
+_MEANT_FOR_SECURITY = tuple(map(variable_of, ("tls", "ssl", "sasl", "security", "user", "pass")))
+
 
 def load_config(path: Path | None, overrides: Mapping[str, object]) -> Config:
-    """Read a TOML file, and lay over it those dotted `overrides` that are not None."""
+    """Read a TOML file, and lay over it Kafka's variables and the dotted `overrides` not None."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except OSError as error:
@@ -20,11 +32,25 @@ def load_config(path: Path | None, overrides: Mapping[str, object]) -> Config:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}.") from None
     _validate(document, f"In {path}")
+    _lay_kafka_variables(document, os.environ)
     for name, value in overrides.items():
         if value is not None:
             section, _, key = name.rpartition(".")
             (document.setdefault(section, {}) if section else document)[key] = value
     return _validate(document, "In the flags or STREAM_CTR_* variables")
+
+
+def _lay_kafka_variables(document: dict[str, Any], environment: Mapping[str, str]) -> None:
+    given: dict[str, str] = {}
+    for variable, value in environment.items():
+        if variable in _KAFKA_VARIABLES:
+            given |= {_KAFKA_VARIABLES[variable]: value} if value else {}
+        elif variable.startswith(_MEANT_FOR_SECURITY):
+            raise ConfigError(f"{variable} is no setting. {suggest(variable, [*_KAFKA_VARIABLES])}")
+    # A secret and its file are one setting, so either variable beats both in the config.
+    beaten = {name.removesuffix("_file") for name in given}
+    kept = document.get("kafka", {}).items()
+    document["kafka"] = {k: v for k, v in kept if k.removesuffix("_file") not in beaten} | given
 
 
 def _validate(document: dict[str, Any], origin: str) -> Config:
@@ -35,7 +61,8 @@ def _validate(document: dict[str, Any], origin: str) -> Config:
         for problem in error.errors():
             name = ".".join(str(part) for part in problem["loc"] if part != "[key]")
             # Only plain values are repeated back: a table or a store's URL may hold a password.
-            shown = name != "store" and isinstance(problem["input"], str | int | float)
+            is_secret = name == "store" or "password" in name
+            shown = not is_secret and isinstance(problem["input"], str | int | float)
             value = f" (given {problem['input']!r})" if shown else ""
             message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
             problems.append(f"{name or 'the top level'}{value} {message}")

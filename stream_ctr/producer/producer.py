@@ -16,7 +16,7 @@ from stream_ctr.producer import events
 from stream_ctr.producer.delivery import Delivery
 from stream_ctr.producer.events import Id, Time
 from stream_ctr.producer.reports import OnError
-from stream_ctr.sources.kafka_cluster import server_addresses
+from stream_ctr.sources.kafka_connection import check_settings
 
 Fields = Mapping[str, Any]
 
@@ -59,7 +59,8 @@ class Producer:
 
         servers: HOST:PORT, or several with commas between.
         impressions_topic, clicks_topic: by default "impressions" and "clicks".
-        config: a TOML file whose `[kafka]` section gives what the arguments leave out.
+        config: a TOML file whose `[kafka]` section gives what the arguments leave out. TLS and
+            SASL are set there, or by STREAM_CTR_KAFKA_* variables.
         buffer_bytes: the memory for undelivered impressions, and as much again for clicks.
         timeout: how many seconds `flush`, `close` and the interpreter's exit wait for Kafka.
         on_error: called with a `DeliveryError` for each loss and each failed attempt to deliver.
@@ -183,8 +184,8 @@ def _seconds(timeout: float) -> float:
 
 
 def _kafka_settings(config: str | os.PathLike[str] | None, **given: str | None) -> KafkaSettings:
-    from_file = dict(load_config(Path(config), {}).kafka) if config else {}
-    chosen = from_file | {name: value for name, value in given.items() if value is not None}
+    loaded = dict(load_config(Path(config) if config else None, {}).kafka)
+    chosen = loaded | {name: value for name, value in given.items() if value is not None}
     if chosen.get("servers") is None:
         raise ConfigError('Kafka\'s address is missing: write Producer("HOST:PORT").')
     try:
@@ -192,5 +193,5 @@ def _kafka_settings(config: str | os.PathLike[str] | None, **given: str | None) 
     except ValidationError as error:
         problems = (f"{problem['loc'][0]}: {problem['msg']}." for problem in error.errors())
         raise ConfigError(" ".join(problems)) from None
-    server_addresses(settings)
+    check_settings(settings)
     return settings

@@ -5,6 +5,7 @@ paused partition queue up here, and its fetching is stopped only when that queue
 """
 
 import logging
+import ssl
 import time
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -14,9 +15,12 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from stream_ctr.config import KafkaSettings
+from stream_ctr.config.kafka import Security
 from stream_ctr.errors import ConfigError, InputError
+from stream_ctr.sources.kafka_connection import check_settings, refusal, server_addresses
 from stream_ctr.sources.kafka_python_reader import (
     FETCH_BYTES,
     FETCH_WAIT_MS,
@@ -46,17 +50,43 @@ _UNREADABLE = (
 )
 
 
-def _connect(addresses: list[str], options: dict[str, Any]) -> Consumer:
+def _connect(settings: KafkaSettings, options: dict[str, Any]) -> Consumer:
+    check_settings(settings)
     connection = {
-        "bootstrap.servers": ",".join(addresses),
+        "bootstrap.servers": ",".join(server_addresses(settings)),
         "client.id": "stream-ctr",
         "reconnect.backoff.max.ms": 500,
         "socket.keepalive.enable": True,
         "enable.metrics.push": False,
         "logger": _log,
-        "error_cb": _log_error,
     }
-    return Consumer(connection | options)
+    try:
+        return Consumer(connection | _security_options(settings.security()) | options)
+    except KafkaException as error:
+        raise ConfigError(
+            f"confluent-kafka cannot use the kafka.tls* or kafka.sasl_* settings: "
+            f'{error.args[0].str()}. kafka.client = "kafka-python" may.'
+        ) from None
+
+
+def _security_options(security: Security) -> dict[str, str]:
+    options: dict[str, object] = {"security.protocol": security.protocol}
+    if tls := security.tls:
+        system = ssl.get_default_verify_paths()  # or the two clients might trust different ones
+        options |= {
+            "ssl.ca.location": tls.ca_file or system.cafile or system.capath,
+            "ssl.certificate.location": tls.cert_file,
+            "ssl.key.location": tls.key_file or tls.cert_file,
+            "ssl.key.password": tls.key_password,
+            "ssl.endpoint.identification.algorithm": "https" if tls.check_hostname else "none",
+        }
+    if sasl := security.sasl:
+        options |= {
+            "sasl.mechanism": sasl.mechanism,
+            "sasl.username": sasl.username,
+            "sasl.password": sasl.password,
+        }
+    return {name: str(value) for name, value in options.items() if value}
 
 
 def _log_error(error: KafkaError) -> None:
@@ -99,8 +129,8 @@ def _size_bytes(run: Fetched) -> int:
 
 
 class ConfluentReader:
-    def __init__(self, addresses: list[str], topic: str) -> None:
-        self._addresses = addresses
+    def __init__(self, settings: KafkaSettings, topic: str) -> None:
+        self._settings = settings
         self._topic = topic
         self._consumer: Any = None
         self._queues: dict[int, _Queue] = {}
@@ -114,8 +144,9 @@ class ConfluentReader:
         self._paused = frozenset()
         self._failure = None
         self._consumer = _connect(
-            self._addresses,
+            self._settings,
             {
+                "error_cb": self._note_connection_error,
                 "group.id": "stream-ctr",  # required, but never joined or committed to
                 "isolation.level": "read_committed",
                 "enable.auto.commit": False,
@@ -210,6 +241,14 @@ class ConfluentReader:
             queue = self._queues[key.partition]
             if key.offset > queue.position:
                 queue.add(Fetched(key.partition, _NO_RECORDS, _NO_RECORDS, [], key.offset))
+
+    def _note_connection_error(self, error: KafkaError) -> None:
+        """librdkafka would try a refused login for ever, and the topic would seem to be quiet."""
+        _log_error(error)
+        if reason := refusal(error.str()):
+            self._failure = ConfigError(
+                f"Cannot read the topic {self._topic!r} from Kafka: {reason}"
+            )
 
     def _report(self, error: KafkaError) -> None:
         """Raise a lasting error, now and until the next seek: librdkafka tells it only once."""

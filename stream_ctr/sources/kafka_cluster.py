@@ -1,75 +1,24 @@
 """A Kafka cluster's topics and offsets, through kafka-python's admin client."""
 
-import re
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource, OffsetTimestamp
-from kafka.net.compat import KafkaNetClient
 
 from stream_ctr.config import KafkaSettings, suggest
 from stream_ctr.errors import ConfigError, UnavailableError
+from stream_ctr.sources.kafka_connection import ANSWER_MS, connect
 from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
 from stream_ctr.sources.topics import Extent, Reader
 
-_ANSWER_MS = 4000
-# Settings of kafka-python's network layer that its clients do not accept.
-_HANDSHAKE_LIMITS = {
-    "socket_connection_setup_timeout_ms": _ANSWER_MS,
-    "socket_connection_setup_timeout_max_ms": _ANSWER_MS,
-}
 _RETRY_SECONDS = 1.0  # rides out a change of leader
 _CREATION_MS = 30_000
-_ADDRESS = re.compile(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
 T = TypeVar("T")
-
-
-def server_addresses(settings: KafkaSettings) -> list[str]:
-    if settings.servers is None:
-        raise ConfigError("Kafka's address is missing. Give --kafka HOST:PORT or STREAM_CTR_KAFKA.")
-    addresses = [address.strip() for address in settings.servers.split(",")]
-    for address in addresses:
-        match = _ADDRESS.fullmatch(address)
-        if match is None or (match[1] and not 0 < int(match[1]) < 65536):
-            given = "" if "@" in settings.servers else f" (given {settings.servers!r})"
-            raise ConfigError(
-                f"Kafka's address{given} should be HOST:PORT, or several with commas between."
-            )
-    return addresses
-
-
-def connect(client_class: Any, settings: KafkaSettings, **options: Any) -> Any:
-    """Make a kafka-python admin client, consumer or producer, connected to the cluster."""
-    connection = {
-        "bootstrap_servers": server_addresses(settings),
-        "client_id": "stream-ctr",
-        "bootstrap_timeout_ms": _ANSWER_MS,
-        "reconnect_backoff_max_ms": 500,
-        "retry_backoff_ms": 25,
-    }
-    # A constructor that fails leaves its IO thread and sockets open, unless we close them.
-    with ExitStack() as on_failure:
-
-        def make_network(**config: Any) -> Any:
-            network = KafkaNetClient(**config | _HANDSHAKE_LIMITS)
-            on_failure.callback(network.close)
-            return network
-
-        try:
-            client = client_class(kafka_client=make_network, **connection, **options)
-        except errors.KafkaError as error:
-            raise UnavailableError(
-                f"Cannot reach Kafka at {settings.servers} ({type(error).__name__}). "
-                "Check the address, and that the broker is running."
-            ) from error
-        on_failure.pop_all()
-    return client
 
 
 def _choose_client(wanted: str) -> str:
@@ -98,7 +47,7 @@ class KafkaCluster:
             return KafkaPythonReader(partial(connect, KafkaConsumer, self._settings), topic)
         from stream_ctr.sources.confluent_reader import ConfluentReader
 
-        return ConfluentReader(server_addresses(self._settings), topic)
+        return ConfluentReader(self._settings, topic)
 
     def extent(self, topic: str) -> Extent:
         return Extent(*self._ask(lambda: self._offsets(topic, OffsetSpec.LATEST)))
@@ -153,7 +102,7 @@ class KafkaCluster:
 
     def _connect(self) -> None:
         if self._admin is None:
-            self._admin = connect(KafkaAdminClient, self._settings, request_timeout_ms=_ANSWER_MS)
+            self._admin = connect(KafkaAdminClient, self._settings, request_timeout_ms=ANSWER_MS)
 
     def _ask(self, question: Callable[[], T]) -> T:
         retry_until = time.monotonic() + _RETRY_SECONDS

@@ -10,6 +10,7 @@ from kafka import TopicPartition, errors
 from numpy.typing import NDArray
 
 from stream_ctr.errors import ConfigError, InputError, UnavailableError
+from stream_ctr.sources.kafka_connection import refusal
 from stream_ctr.sources.topics import Fetched, OutOfRangeError
 
 POLL_RECORDS = 10_000
@@ -86,6 +87,8 @@ class KafkaPythonReader:
             return OutOfRangeError(f"Topic {self._topic!r}: {error}")
         if isinstance(error, errors.AuthorizationError):
             return ConfigError(f"Kafka denied us the topic {self._topic!r}: {error}")
+        if reason := refusal(error):
+            return ConfigError(f"Cannot read the topic {self._topic!r} from Kafka: {reason}")
         return InputError(f"Cannot read the topic {self._topic!r}: {error}")
 
     def _open(self) -> None:
