@@ -12,6 +12,7 @@ MAX_FEATURES = 10_000  # of one example, crosses included
 NO_ID = 0
 NO_TIME = -1
 NO_POSITION = -1
+NO_SCORE = -1
 UNLABELLED = -1  # the learner passes over such an example
 
 EXAMPLE = np.dtype(
@@ -20,6 +21,7 @@ EXAMPLE = np.dtype(
         ("ts", "i8"),
         ("record", "i4"),  # the index, in its batch, of the record it came from
         ("content", "i4"),  # a checksum of its features, to tell a copy from a reused id
+        ("served", "f4"),  # the score that the ranker used
         ("position", "i2"),
         ("plain", "i2"),  # how many features of each class it has
         ("linear", "i2"),

@@ -88,20 +88,21 @@ def print_report(report: Mapping[str, Any], *, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
-    for name, value in _rows(report):
+    for name, value in report_rows(report):
         print(f"{name:<13}{printable(value)}")
 
 
-def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     from stream_ctr.config import SECOND, describe_duration
 
     def counts(*names: str) -> str:
         shown = [name for index, name in enumerate(names) if report[name] or not index]
         return ", ".join(f"{report[name]:,} {name.partition('_')[0]}" for name in shown)
 
-    def figures(*names: str) -> str:
-        known = [name for name in names if report[name] is not None]
-        return ", ".join(f"{name.replace('_', ' ')} {report[name]:.4f}" for name in known)
+    def figures(among: Mapping[str, Any], *names: str) -> str:
+        known = [name for name in names if among[name] is not None]
+        listed = ", ".join(f"{name.replace('_', ' ')} {among[name]:.4f}" for name in known)
+        return listed.replace("auc", "AUC")
 
     def away(time: str) -> str:
         seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
@@ -111,6 +112,11 @@ def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     clicks = counts("matched", "repeated", "late", "unmatched", "rejected_clicks", "pending")
     delays = report["click_delay_seconds"].items()
     rate = report["positives"] / max(report["learned"], 1)
+    recent, lag, rates = report["recent"], report["lag"], report.get("per_second") or {}
+    lately = figures(recent, "log_loss", "normalized_entropy", "auc", "calibration")
+    table = f"{report['occupancy']:.2%} of the table in use"
+    if "digest" in report:
+        table = f"{report['nonzero_weights']:,} nonzero, {table}, digest {report['digest']}"
     rows = [
         (
             "Model",
@@ -121,9 +127,14 @@ def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("Clicks", f"{report['clicks']:,} read: {clicks}" if report["clicks"] else ""),
         ("Click rate", f"{rate:.2%} ({report['positives']:,} positives)"),
         ("Click delay", ", ".join(f"{p} {describe_duration(s * SECOND)}" for p, s in delays if s)),
-        ("Loss", figures("log_loss", "normalized_entropy")),
-        ("Ranking", figures("auc", "calibration").replace("auc", "AUC")),
-        ("Weights", f"{report['nonzero_weights']:,} nonzero, digest {report['digest']}"),
+        ("Per second", ", ".join(f"{count:,.0f} {name}" for name, count in rates.items())),
+        ("Lag", _describe_lag(lag) if lag else ""),
+        ("Loss", figures(report, "log_loss", "normalized_entropy")),
+        ("Ranking", figures(report, "auc", "calibration", "served_calibration")),
+        ("Recent", lately and f"{lately} (last {recent['examples']:,})"),
+        ("", figures(recent, "served_calibration")),
+        ("Scores", ", ".join(f"{p} {score:.3g}" for p, score in recent["scores"].items())),
+        ("Weights", table),
         *(("Alert", alert) for alert in report["alerts"]),
     ]
     if not 0 < report["positives"] < report["learned"]:
@@ -137,4 +148,11 @@ def _rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
             when = "at any moment" if is_past else f"in {away(held['expires'])}"
             rows.append(("", f"Kafka's retention starts to delete the held impressions {when}."))
         rows.append(("", "If this is the new normal, run `stream-ctr resume`."))
+    if problem := report.get("store_problem"):
+        rows.append(("STORE", f"{problem} These figures are the last that it gave."))
     return [(name, value) for name, value in rows if value]
+
+
+def _describe_lag(lag: Mapping[str, Any]) -> str:
+    waiting = " and ".join(f"{count:,} {topic}" for topic, count in lag["records"].items())
+    return f"{lag['seconds']:,.1f}s, with {waiting} waiting, at the last commit"

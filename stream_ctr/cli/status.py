@@ -1,3 +1,7 @@
+from typing import Annotated
+
+import typer
+
 from stream_ctr.cli import options
 from stream_ctr.cli.output import print_report
 
@@ -6,6 +10,9 @@ def status(
     store: options.Store = None,
     model: options.Model = None,
     config: options.ConfigFile = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Show it live, with rates, until Ctrl-C.")
+    ] = False,
     as_json: options.Json = False,
     log_format: options.LogFormat = None,
 ) -> None:
@@ -16,4 +23,10 @@ def status(
 
     settings = load_config(config, {"store": store, "model": model})
     with open_store(settings.store or DEFAULT_STORE) as opened:
-        print_report(status(opened, settings.model), as_json=as_json)
+        if watch:
+            from stream_ctr.cli.watch import show_live
+            from stream_ctr.training.watch import watch as looks
+
+            show_live(looks(opened, settings.model), as_json=as_json)
+        else:
+            print_report(status(opened, settings.model), as_json=as_json)

@@ -36,6 +36,13 @@ def train(
     skip_gap: Annotated[
         bool, typer.Option("--skip-gap", help="Carry on past records that Kafka has deleted.")
     ] = False,
+    metrics_port: Annotated[
+        int | None,
+        setting("metrics-port", "N", "Serve /metrics, /healthz and /readyz.", min=0, max=65535),
+    ] = None,
+    metrics_host: Annotated[
+        str, setting("metrics-host", "HOST", "The address to serve them on. Default: 127.0.0.1.")
+    ] = "127.0.0.1",
     no_guard: options.NoGuard = False,
     as_json: options.Json = False,
     log_format: options.LogFormat = None,
@@ -62,6 +69,7 @@ def train(
         load_config(config, settings),
         until_caught_up=until_caught_up,
         skip_gap=skip_gap,
+        metrics_at=None if metrics_port is None else (metrics_host or "127.0.0.1", metrics_port),
         runtime=runtime,
     )
     print_report(report, as_json=as_json)

@@ -35,6 +35,7 @@ class EventSettings(Section):
     id: OneOrMore = Field(default=("id",), min_length=1, max_length=MAX_ID_PARTS)
     ts: Path = "ts"
     position: Path | None = None
+    served_score: Path | None = None
     context: Side = None
     item: Side = None
     items: Path | None = None
@@ -91,7 +92,7 @@ class EventSettings(Section):
             )
         if self.type is None and self.impression_type + self.click_type != ("impression", "click"):
             raise ValueError("names types of event, so it needs `type`, the path that holds them")
-        parts = [*self.id, self.ts, self.position, self.label, self.type]
+        parts = [*self.id, self.ts, self.position, self.served_score, self.label, self.type]
         if twice := [path for path in parts if path and parts.count(path) > 1]:
             raise ValueError(f"gives {twice[0]!r} two roles")
         return self

@@ -1,15 +1,15 @@
-"""Reads the id, time, position and label that the scanner captured."""
+"""Reads the id, time, position, label and served score that the scanner captured."""
 
 from typing import Any, NamedTuple
 
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes, byte_at, word_at
-from stream_ctr.examples import NO_ID, NO_POSITION, NO_TIME, UNLABELLED
+from stream_ctr.examples import NO_ID, NO_POSITION, NO_SCORE, NO_TIME, UNLABELLED
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
 from stream_ctr.features.numbers import Number, read_number, skip_digits
-from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, TIME, TYPE, Plan
+from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, SERVED_SCORE, TIME, TYPE, Plan
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scanner import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
@@ -137,6 +137,12 @@ def read_envelope(
         row["label"] = _label(data, _captured(data, scratch, own, LABEL, work.captures))
         if row["label"] == UNLABELLED:
             return problems.BAD_LABEL, NO_POSITION
+
+    row["served"] = NO_SCORE
+    if work.captures[own, SERVED_SCORE] or work.captures[0, SERVED_SCORE]:
+        token = _captured(data, scratch, own, SERVED_SCORE, work.captures)
+        if token.number.end == token.end and 0 <= token.number.value <= 1:
+            row["served"] = token.number.value
 
     token = _captured(data, scratch, own, POSITION, work.captures)
     if token.sort == ABSENT:

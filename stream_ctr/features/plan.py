@@ -18,7 +18,7 @@ _KINDS = {"auto": AUTO, "category": CATEGORY, "number": NUMBER, "linear": LINEAR
 
 # The parts of an event that are read, but not as features. Each id part has its own.
 NO_CAPTURE = -1
-TIME, POSITION, LABEL, TYPE, FIRST_ID = range(5)
+TIME, POSITION, LABEL, TYPE, SERVED_SCORE, FIRST_ID = range(6)
 CAPTURES = FIRST_ID + MAX_ID_PARTS
 
 ANY_VALUE, OBJECT, PAGE = range(3)  # what a path must hold
@@ -126,7 +126,8 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
 
 
 def _make_routes(shape: Shape, names: list[str]) -> Records:
-    parts = {TIME: shape.ts, POSITION: shape.position, LABEL: shape.label, TYPE: shape.type}
+    parts = {SERVED_SCORE: shape.served_score}  # first, so that any other role of its path wins
+    parts |= {TIME: shape.ts, POSITION: shape.position, LABEL: shape.label, TYPE: shape.type}
     parts.update(enumerate(shape.ids, FIRST_ID))
     captures = {path: capture for capture, path in parts.items() if path}
     rules = {path: names.index(name or "") for path, name in shape.fields}

@@ -19,6 +19,7 @@ class Shape:
     ids: tuple[str, ...] = ()
     ts: str | None = None
     position: str | None = None
+    served_score: str | None = None
     label: str | None = None  # with a label, the id and time are optional
     items: str | None = None  # a list whose every element makes an example
     objects: tuple[str, ...] = ()  # paths that must hold an object, if anything
@@ -77,6 +78,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
     if events.label and (is_items_id or any(path in ignored for path in ids)):
         ids = ()
     position = part(events.position or f"{in_page}position")
+    served_score = find_column(events.served_score or f"{in_page}served.score", columns)
     label, kind = events.label and find_column(events.label, columns), part(events.type)
     is_flat = columns is not None or listed
     context = ALL_OTHERS if events.context is None and is_flat else events.context
@@ -101,6 +103,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
             objects += [path] if name == side and path != events.items else []
     # One path for the id is unique to its row. Of several, one is often the item's own id.
     unused = [ts, position, label, kind, *ignored, *(ids if len(ids) == 1 else ())]
+    unused += [served_score, in_page and f"{in_page}served"]
     # A bare name is also looked for in each side, but to ignore the event's id leaves the item's.
     bare = [name for name in ignored if name not in events.id]
     unused += [f"{path}.{name}" for path in (*objects, events.items) if path for name in bare]
@@ -108,6 +111,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
         ids=ids,
         ts=part(ts) if events.label else ts,
         position=position,
+        served_score=part(served_score),
         label=label,
         items=events.items,
         objects=tuple(objects),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +12,27 @@ _LARGEST_LOGIT = 16.0
 LOSS, PREDICTED = range(2)
 
 
+class Judged(NamedTuple):
+    losses: NDArray[np.float64]
+    bins: NDArray[np.int64]
+
+
 @dataclass
 class Metrics:
     sums: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
     # Negatives and positives in each bin of the prediction.
     histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros((BINS, 2), np.int64))
 
-    def add(self, probabilities: NDArray[np.float64], labels: NDArray[np.int8]) -> None:
+    def add(self, probabilities: NDArray[np.float64], labels: NDArray[np.int8]) -> Judged:
         log_click, log_no_click = np.log(probabilities), np.log1p(-probabilities)
-        terms = np.stack((-np.where(labels, log_click, log_no_click), probabilities), axis=1)
+        losses = -np.where(labels, log_click, log_no_click)
+        terms = np.stack((losses, probabilities), axis=1)
         # Summed in order, so that the result does not depend on the size of batches.
         self.sums = np.concatenate((self.sums[None], terms)).cumsum(axis=0)[-1].copy()
         scaled = (log_click - log_no_click + _LARGEST_LOGIT) * (BINS / 2 / _LARGEST_LOGIT)
-        cells = 2 * scaled.clip(0, BINS - 1).astype(np.int64) + labels
-        self.histogram += np.bincount(cells, minlength=2 * BINS).reshape(BINS, 2)
+        bins = scaled.clip(0, BINS - 1).astype(np.int64)
+        self.histogram += np.bincount(2 * bins + labels, minlength=2 * BINS).reshape(BINS, 2)
+        return Judged(losses, bins)
 
     def figures(self) -> dict[str, float | None]:
         """None stands for a figure that needs examples, or both labels, that have not come yet."""
@@ -44,3 +52,12 @@ class Metrics:
             figures["normalized_entropy"] = loss / entropy
             figures["auc"] = float((by_bin_positive * outranked).sum()) / (positives * negatives)
         return figures
+
+
+def percentiles(histogram: NDArray[np.int64], percents: tuple[int, ...]) -> dict[str, float]:
+    """Of the predictions, each at the middle of its bin. There may be any number of bins."""
+    running = (histogram[:, 0] + histogram[:, 1]).cumsum()
+    bins = np.searchsorted(running, np.array(percents) / 100 * running[-1])
+    logits = ((bins + 0.5) / len(histogram) * 2 - 1) * _LARGEST_LOGIT
+    scores = (1 / (1 + np.exp(-logits))).tolist()
+    return {f"p{percent}": score for percent, score in zip(percents, scores, strict=True)}

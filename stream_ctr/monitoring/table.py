@@ -125,7 +125,8 @@ SCORER_METRICS = (
 )
 METRICS = (*MODEL_METRICS, *TRAINER_METRICS, *PROCESS_METRICS, *SCORER_METRICS)
 
-# The keys of `alert_kinds`.
+# The keys of `drift_alarms`, and of `alert_kinds`.
+DRIFT_ALERTS = ("loss_drift", "score_drift")
 ALERT_KINDS = (
     "rejected_impressions",
     "rejected_clicks",
@@ -134,6 +135,5 @@ ALERT_KINDS = (
     "late",
     "stray_clicks",
     "unseen_fields",
-    "loss_drift",
-    "score_drift",
+    *DRIFT_ALERTS,
 )

@@ -16,6 +16,7 @@ from stream_ctr.config import SECOND
 from stream_ctr.errors import RequestError, TooLargeError
 from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
 from stream_ctr.features.to_json import to_json
+from stream_ctr.monitoring.figures import state_figures, with_ages
 from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.requests import Fields, as_list, check_k, insist_on_items, read_k
@@ -132,16 +133,14 @@ class Scorer:
         return max(time.time() - self._served().state.committed_at / SECOND, 0.0)
 
     def stats(self, *, with_shadow: bool = True) -> dict[str, Any]:
-        """What is being served, whether the store is being followed, and the field checks' counts.
+        """The served model's figures, whether the store is being followed, and this scorer's use.
 
         with_shadow: include the shadow's report, which first compares the calls that are waiting.
         """
         served = self._served()
         return {
-            "model": served.state.model,
+            **with_ages(state_figures(served.state), time.time()),
             "version": served.version,
-            "age": self.age,
-            "learned": served.state.counters.learned,
             "usage": self._usage.figures(),
             "store_problem": self._mirror.problem,
             "pinned": self._mirror.is_pinned,

@@ -91,9 +91,9 @@ def read_head(store: Store, model: str) -> Head | None:
     return decode_head(store.read_one(record_of(model), HEAD))
 
 
-def read_state(store: Store, model: str) -> State | None:
+def read_state(store: Store, model: str, head: Head | None = None) -> State | None:
     """The latest commit's state, without the weights. None if there is none to read just now."""
-    if (head := read_head(store, model)) is None:
+    if (head := head or read_head(store, model)) is None:
         return None
     is_snapshot = head.version == head.snapshot.version
     field = next(head.snapshot.fields()) if is_snapshot else log_field(sequence_of(head.version))

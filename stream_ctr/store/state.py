@@ -97,6 +97,43 @@ class GuardState(Document):
     span_verdict: Verdict = "check"
 
 
+class Quality(Document):
+    log_loss: float | None = None
+    normalized_entropy: float | None = None
+    auc: float | None = None
+    calibration: float | None = None
+    served_calibration: float | None = None
+
+
+class Recent(Quality):
+    examples: int = 0
+    click_rate: float | None = None
+    mean_score: float | None = None
+    scores: dict[str, float] = Field(default_factory=dict)  # by percentile
+
+
+class Summary(Quality):
+    """What a commit's arrays come to, so that a reader needs none of them."""
+
+    recent: Recent = Field(default_factory=Recent)
+    click_delay_seconds: dict[str, float | None] = Field(default_factory=dict)
+    used_slots: Count = 0
+
+
+class Lag(Document):
+    records: dict[str, int]  # not taken yet, of impressions and of clicks
+    seconds: float  # for which the next impression has been due
+
+
+class Drift(Document):
+    """One detector's findings. Places are numbers of the learning curve's blocks."""
+
+    judged_to: Count = 0
+    changed_at: Count = 0
+    alarms: Count = 0
+    message: str = ""
+
+
 class State(Document):
     model: str
     lineage: str
@@ -119,6 +156,9 @@ class State(Document):
     guard: GuardState = Field(default_factory=GuardState)
     alerts: dict[str, str] = Field(default_factory=dict)
     alert_periods: dict[str, tuple[int, int]] = Field(default_factory=dict)  # counts at their start
+    summary: Summary = Field(default_factory=Summary)
+    lag: Lag | None = None
+    drift: dict[str, Drift] = Field(default_factory=dict)
 
     @property
     def has_both_labels(self) -> bool:

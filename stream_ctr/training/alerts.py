@@ -6,6 +6,8 @@ from stream_ctr.config import describe_duration, format_duration, suggest
 from stream_ctr.errors import InputError
 from stream_ctr.features.plan import lineage
 from stream_ctr.join.delays import percentile
+from stream_ctr.monitoring.drift import standing_alarm
+from stream_ctr.monitoring.table import DRIFT_ALERTS
 from stream_ctr.store.state import Counters
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
@@ -54,6 +56,8 @@ class Alerts:
                 periods[name] = now
         self._set("unseen_fields", self._unseen_fields())
         self._set("stray_clicks", self._stray_clicks())
+        for kind in DRIFT_ALERTS:
+            self._set(kind, standing_alarm(state.drift.get(kind), self._model.curve))
 
     def _set(self, name: str, message: str | None) -> None:
         alerts = self._model.state.alerts

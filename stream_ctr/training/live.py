@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack, closing
 from typing import Any
 
-from stream_ctr.config import SECOND, Config, describe_duration
+from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, describe_duration
 from stream_ctr.errors import (
     ConfigError,
     InputError,
@@ -12,6 +12,7 @@ from stream_ctr.errors import (
     StoppedError,
     UnavailableError,
 )
+from stream_ctr.monitoring import drift
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_publisher import Publisher
 from stream_ctr.sources.topics import Cluster
@@ -23,11 +24,12 @@ from stream_ctr.store.state import Request, State
 from stream_ctr.training.handover import find_positions
 from stream_ctr.training.model import Model, OnLearned
 from stream_ctr.training.pipeline import Pipeline
-from stream_ctr.training.progress import Progress
+from stream_ctr.training.progress import Backlog, Progress
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import Session, Trainer
 from stream_ctr.training.stored import StoredModel
+from stream_ctr.training.vitals import Vitals
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def train(
     until_caught_up: bool = False,
     skip_gap: bool = False,
     on_learned: OnLearned | None = None,
+    metrics_at: tuple[str, int] | None = None,
     runtime: Runtime | None = None,
 ) -> dict[str, Any]:
     """Learn until stopped, or caught up, and return the model's figures."""
@@ -55,6 +58,7 @@ def train(
     runtime, kafka = runtime or Runtime(), config.kafka
     with ExitStack() as stack:
         store = stack.enter_context(open_store(config.store))
+        vitals = metrics_at and _monitor(stack, metrics_at, config, store, runtime)
         cluster = runtime.persist(lambda: KafkaCluster(kafka), _FIRST_CONTACT)
         stack.callback(cluster.close)
         runtime.persist(lambda: read_head(store, ""), _FIRST_CONTACT)
@@ -66,8 +70,20 @@ def train(
         if kafka.dead_letter_topic:
             rejects = _dead_letters(stack.enter_context(Publisher(kafka)), kafka.dead_letter_topic)
         logger.info("Reading Kafka at %s with %s.", kafka.servers, cluster.client)
-        live = LiveTraining(config, store, cluster, rejects, runtime, on_learned)
+        live = LiveTraining(config, store, cluster, rejects, runtime, on_learned, vitals)
         return live.run(until_caught_up=until_caught_up, skip_gap=skip_gap).report()
+
+
+def _monitor(
+    stack: ExitStack, address: tuple[str, int], config: Config, store: Store, runtime: Runtime
+) -> Vitals:
+    from stream_ctr.monitoring.server import serving  # slow to load
+    from stream_ctr.training.probes import probing
+
+    vitals = Vitals(config.model or DEFAULT_MODEL, store.address, runtime)
+    stack.enter_context(serving(vitals, *address))
+    stack.enter_context(probing(vitals, config, store, runtime))
+    return vitals
 
 
 def _dead_letters(publisher: Publisher, topic: str) -> Rejects:
@@ -88,10 +104,12 @@ class LiveTraining:
         rejects: Rejects,
         runtime: Runtime,
         on_learned: OnLearned | None = None,
+        vitals: Vitals | None = None,
     ) -> None:
         self._config, self._store, self._cluster = config, store, cluster
         self._rejects, self._runtime, self._on_learned = rejects, runtime, on_learned
         self._trainer = Trainer(config, store, rejects, runtime, stand_by=True)
+        self._vitals = vitals or Vitals(self._trainer.name, store.address, runtime)
 
     def run(self, *, until_caught_up: bool, skip_gap: bool = False) -> StoredModel:
         ends = self._runtime.persist(self._topic_ends) if until_caught_up else None
@@ -102,7 +120,9 @@ class LiveTraining:
 
         while True:
             try:
+                self._vitals.stand_by()
                 with self._trainer.session(is_done) as session:
+                    self._vitals.is_standing_by = False
                     self._train(session, ends, skip_gap)
                     return session.model
             except LeaseLostError as error:
@@ -147,13 +167,28 @@ class LiveTraining:
         progress = Progress(model, intake, runtime)
         held_since = None
 
+        def note_backlog() -> Backlog:
+            self._vitals.backlog = progress.backlog(held=pipeline.hold is not None)
+            return self._vitals.backlog
+
+        def commit() -> None:
+            model.state.lag = note_backlog().lag(runtime.now())
+            committer.commit()
+            self._vitals.show(model)
+
+        def look_for_drift() -> None:
+            model.has_changed |= drift.judge(model.curve, model.state.drift)
+
         def turn() -> bool:
             # Before the step, so that an outage of Kafka does not hold back what was learned.
             if committer.is_due(busy=intake.impressions.is_catching_up):
-                committer.commit()
+                commit()
             committer.check()
+            note_backlog()
+            look_for_drift()  # after the commit, which then never waits for River to load
             return not runtime.stopping and pipeline.step()
 
+        self._vitals.show(model)
         with closing(intake):
             while not runtime.stopping:
                 is_busy = runtime.persist(turn)
@@ -161,13 +196,14 @@ class LiveTraining:
                     break
                 held_since = (held_since or runtime.now()) if pipeline.hold else None
                 if ends and held_since and runtime.now() - held_since > self._hold_limit(model):
-                    committer.commit()
+                    commit()
                     raise self._still_held(model)
                 progress.update()
                 if not is_busy:
                     is_fetching = intake.impressions.is_catching_up or intake.clicks.is_catching_up
                     runtime.sleep(_FETCH_PAUSE if is_fetching else _IDLE_PAUSE)
-            committer.commit()
+            look_for_drift()
+            commit()
 
     def _hold_limit(self, model: Model) -> int:
         join, limit = model.state.settings.join, self._config.guard.hold_limit

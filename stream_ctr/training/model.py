@@ -52,12 +52,14 @@ class Model(StoredModel):
         """Learn the examples that have a label."""
         probabilities = self._learner.learn(examples)
         self.state.warm_up = tuple(self._learner.warm_up.tolist())
-        labelled = examples.rows["label"] != UNLABELLED
-        labels = examples.rows["label"][labelled]
-        self.metrics.add(probabilities, labels)
+        rows = examples.rows
+        if len(probabilities) < len(rows):
+            rows = rows.compress(rows["label"] != UNLABELLED)
+        labels = rows["label"].copy()
+        self.curve.add(rows, probabilities, self.metrics.add(probabilities, labels))
         self.state.counters.learned += len(labels)
         self.state.counters.positives += int(labels.sum())
-        positions = examples.rows["position"][labelled].clip(max=_LAST_COUNTED_POSITION)
+        positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
         for position, count in enumerate(
             np.bincount(positions - NO_POSITION).tolist(), NO_POSITION
         ):
@@ -92,6 +94,7 @@ class Model(StoredModel):
     def take_changes(self) -> Sections | None:
         """What changed since the last call, or None if a snapshot would serve better."""
         slots, counted = self._learner.take_changed_slots(), self.joiner.take_counted()
+        self._note_used(slots)
         starts = {
             name: max(self._committed_ids[name], log.span[0]) for name, log in self.ids.items()
         }
@@ -135,6 +138,7 @@ class Model(StoredModel):
 
     def _state_sections(self, known: Mapping[str, NDArray[np.int64] | int]) -> Sections:
         self.state.metric_sums = tuple(self.metrics.sums.tolist())
+        self.state.summary = self.summarize()
         sections: dict[str, bytes | NDArray[np.int64]] = {"state": self.state.dump()}
         for name, histogram in self.histograms.items():
             bins = np.flatnonzero(histogram != known[name])

@@ -1,8 +1,10 @@
-"""A line in the log now and then, while there is progress to tell of."""
+"""How far behind a trainer is, and a line in the log now and then while it makes progress."""
 
 import logging
+from typing import NamedTuple
 
 from stream_ctr.config import SECOND, describe_duration
+from stream_ctr.store.state import Lag
 from stream_ctr.training.intake import Intake
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
@@ -10,6 +12,14 @@ from stream_ctr.training.runtime import Runtime
 logger = logging.getLogger(__name__)
 
 _INTERVAL = 10 * SECOND
+
+
+class Backlog(NamedTuple):
+    records: dict[str, int]
+    due_at: int | None  # the next impression's deadline
+
+    def lag(self, now: int) -> Lag:
+        return Lag(records=self.records, seconds=max(now - (self.due_at or now), 0) / SECOND)
 
 
 class Progress:
@@ -20,6 +30,7 @@ class Progress:
             model.state.counters.learned,
             False,
         )
+        self._due_at: int | None = None
         join = model.state.settings.join
         logger.info(
             "Training the model %r, which has learned %s impressions. Each new one waits %s for its click.",
@@ -28,6 +39,15 @@ class Progress:
             describe_duration(join.window + join.grace),
         )
 
+    def backlog(self, *, held: bool) -> Backlog:
+        intake, topics, records = self._intake, self._model.state.topics, {}
+        for role, feed in (("impressions", intake.impressions), ("clicks", intake.clicks)):
+            taken = topics[f"{role}:{feed.topic}"].offsets
+            records[role] = sum(max(end - taken.get(at, 0), 0) for at, end in feed.ends.items())
+        if not (held and self._due_at):  # a hold reads on, past the impression that is next
+            self._due_at = intake.ripening.next_deadline if len(intake.ripening) else None
+        return Backlog(records, self._due_at)
+
     def update(self) -> None:
         now, learned = self._runtime.now(), self._model.state.counters.learned
         if now - self._told_at < _INTERVAL:
@@ -35,10 +55,11 @@ class Progress:
         ripening = self._intake.ripening
         if learned > self._learned:
             rate = (learned - self._learned) * SECOND / (now - self._told_at)
-            loss = self._model.metrics.figures()["log_loss"]
+            loss = self._model.curve.recent()["log_loss"]
             lag = self._intake.impressions.lag + len(ripening)
             logger.info(
-                f"Learned {learned:,} ({rate:,.0f} a second), log loss {loss:.4f}, {lag:,} waiting."
+                f"Learned {learned:,} ({rate:,.0f} a second), recent log loss {loss:.4f}, "
+                f"{lag:,} waiting."
             )
         elif len(ripening) and not self._told_waiting and ripening.next_deadline > now:
             self._told_waiting = True

@@ -23,11 +23,15 @@ class Runtime:
 
     def __init__(self) -> None:
         self.stopping = False  # a signal handler may set this
+        # For health checks: when the work last came by, on the monotonic clock, and what it awaits.
+        self.stirred_at = time.monotonic()
+        self.outage: str | None = None
 
     def now(self) -> int:
         return time.time_ns() // 1000
 
     def sleep(self, duration: int) -> None:
+        self.stirred_at = time.monotonic()
         time.sleep(duration / SECOND)
 
     def random_id(self) -> str:
@@ -48,6 +52,7 @@ class Runtime:
         """Try again while a server is unavailable: for ever, or for `patience`."""
         started, pause, said = self.now(), SECOND // 20, ""
         while True:
+            self.stirred_at = time.monotonic()
             try:
                 result = action()
             except UnavailableError as error:
@@ -56,9 +61,11 @@ class Runtime:
                     raise
                 if str(error) != said:
                     logger.warning("%s Trying again.", said := str(error))
+                self.outage = said
                 self.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
                 if said:
+                    self.outage = None
                     logger.info("It answers again.")
                 return result

@@ -1,8 +1,10 @@
 """What an operator asks of a stored model, and tells its trainer."""
 
+import time
 from typing import Any
 
 from stream_ctr.errors import ConfigError
+from stream_ctr.monitoring.figures import with_ages
 from stream_ctr.store.base import Store
 from stream_ctr.store.catalog import choose_model, model_names, not_found
 from stream_ctr.store.history import REQUEST, load, record_of
@@ -21,15 +23,22 @@ def _load(store: Store, given: str | None) -> StoredModel:
     return loaded[1]
 
 
-def status(store: Store, given: str | None) -> dict[str, Any]:
-    model = _load(store, given)
-    trainer, serving = live_trainer(store, model.state.model, Runtime().now()), read_serving(store)
+def standing(store: Store, name: str) -> dict[str, Any]:
+    """Who trains the model, and whether it is served."""
+    trainer, serving = live_trainer(store, name, Runtime().now()), read_serving(store)
     return {
-        **model.report(),
         "trainer": trainer and str(trainer),
         "served_model": serving.model,
-        "pinned": model.state.model in serving.pins,
-        "pinned_version": serving.pins.get(model.state.model),
+        "pinned": name in serving.pins,
+        "pinned_version": serving.pins.get(name),
+    }
+
+
+def status(store: Store, given: str | None) -> dict[str, Any]:
+    model = _load(store, given)
+    return {
+        **with_ages(model.report(), time.time()),
+        **standing(store, model.state.model),
         "models": model_names(store),
     }
 

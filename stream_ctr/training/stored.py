@@ -1,17 +1,19 @@
 """A model's weights and figures as the store holds them. Reading one compiles nothing."""
 
 import hashlib
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_ctr.config import SECOND
 from stream_ctr.join import delays
 from stream_ctr.learner.formulas import WIDTH, Z, table_rows
 from stream_ctr.learner.metrics import Metrics
+from stream_ctr.monitoring.curve import Curve
+from stream_ctr.monitoring.figures import state_figures
 from stream_ctr.store.frames import Frame
-from stream_ctr.store.state import State, read_weights
+from stream_ctr.store.state import State, Summary, read_weights
 
 
 class StoredModel:
@@ -19,9 +21,11 @@ class StoredModel:
         self.state = state
         self.version: str | None = None
         self.table = np.zeros((table_rows(state.settings.features.bits), WIDTH))
-        self.metrics = Metrics()
+        self._is_used, self._used_slots = np.zeros(len(self.table), np.bool_), 0
+        self.metrics, self.curve = Metrics(), Curve()
         self.delays = np.zeros(delays.BINS, np.int64)
         self.histograms = {"scores": self.metrics.histogram.reshape(-1), "delays": self.delays}
+        self.histograms |= self.curve.arrays
 
     def apply(self, frame: Frame) -> None:
         self.version = frame.version
@@ -32,45 +36,43 @@ class StoredModel:
             raise ValueError("the weights do not fit the settings")
         slots, rows = read_weights(frame)
         self.table[slots] = rows
+        self._note_used(slots)
         for name, histogram in self.histograms.items():
             bins, counts = frame.array(name, "<i8").reshape(2, -1)
             if (counts < 0).any():
                 raise ValueError("a count is negative")
             histogram[bins] = counts
 
-    def report(self) -> dict[str, Any]:
-        """The model's lifetime figures."""
-        state, counters = self.state, self.state.counters
-        rejected = counters.rejected_impressions + counters.rejected_clicks
-        held = state.guard.held
-        z = self.table[:, Z]
-        l1 = state.settings.learner.l1
-        return {
-            "model": state.model,
-            "version": self.version,
-            "committed_at": _iso(state.committed_at or None),
-            "health": "held" if held else "degraded" if state.alerts else "ok",
-            "held": held
-            and {"reason": held.reason, "since": _iso(held.since), "expires": _iso(held.expires)},
-            "alerts": list(state.alerts.values()),
-            **counters.model_dump(),
-            "rejected": rejected,
-            "reject_rate": rejected / max(counters.impressions + counters.clicks, 1),
+    def _note_used(self, slots: NDArray[np.uint32]) -> None:
+        new = slots[~self._is_used.take(slots)]
+        self._is_used[new] = True
+        self._used_slots += len(new)
+
+    def summarize(self) -> Summary:
+        summary = {
             **self.metrics.figures(),
+            "served_calibration": self.curve.served_calibration(),
+            "recent": self.curve.recent(),
             "click_delay_seconds": {
                 f"p{percent}": (delay := delays.percentile(self.delays, percent / 100))
                 and round(delay / SECOND, 3)
                 for percent in (50, 90, 99)
             },
+            "used_slots": self._used_slots,
+        }
+        return Summary.model_validate(summary)
+
+    def report(self) -> dict[str, Any]:
+        """The model's figures, with those that need its weights."""
+        state = self.state.model_copy(update={"summary": self.summarize()})
+        z, l1 = self.table[:, Z], state.settings.learner.l1
+        return {
+            "model": state.model,
+            "version": self.version,
+            **state_figures(state),
             "nonzero_weights": int(np.count_nonzero(z > l1) + np.count_nonzero(z < -l1)),
             "digest": hashlib.sha256(self.table.data).hexdigest()[:32],
             "fields": sorted(state.fields),
             "settings": state.settings.model_dump(mode="json"),
+            "curve": self.curve.points(),
         }
-
-
-def _iso(time: int | None) -> str | None:
-    if time is None:
-        return None
-    seconds = min(max(time / SECOND, 0), 1e11)  # datetime ends with the year 9999
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
