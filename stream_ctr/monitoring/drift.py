@@ -29,8 +29,9 @@ from stream_ctr.store.state import Drift
 
 Floats = NDArray[np.float64]
 
-_BASELINE, _SHORTEST_BASELINE = 32, 6  # blocks
-_TOLERATED, _THRESHOLD = 1.5, 6.0  # in standard deviations of a block's value
+_BASELINE, _SHORTEST_BASELINE = 32, 4  # blocks
+_INFANCY = 3  # blocks in which a new model says more of itself than of the stream
+_TOLERATED, _THRESHOLD = 1.0, 5.0  # in standard deviations of a block's value
 _MEDIAN_STEP = 0.954  # between two draws of a standard normal
 
 
@@ -56,14 +57,14 @@ _SIGNALS = {
     "loss_drift": _Signal(
         _normalized_entropy,
         "up",
-        0.015,
+        0.012,
         "The loss has drifted: normalized entropy rose from {:.3f} to {:.3f}. The model is adapting. "
         "If users have not changed, look for a field that has.",
     ),
     "score_drift": _Signal(
         _mean_score,
         "both",
-        0.06,
+        0.09,
         "Scores have drifted: their mean went from {:.3g} to {:.3g}. Look for a change in traffic, "
         "in a field or in the click feed, and check whatever uses scores as probabilities.",
     ),
@@ -76,7 +77,8 @@ def judge(curve: Curve, drifts: dict[str, Drift]) -> bool:
     for kind, signal in _SIGNALS.items():
         drift = drifts.setdefault(kind, Drift())
         while drift.judged_to < end:
-            start = max(drift.changed_at + 1, drift.judged_to - _BASELINE, end + 1 - KEPT_BLOCKS)
+            oldest = max(drift.changed_at + 1, _INFANCY, end + 1 - KEPT_BLOCKS)
+            start = max(oldest, drift.judged_to - _BASELINE)
             values = signal.measure(curve.blocks(start, end))
             found = _first_change(values, signal, drift.judged_to - start)
             if found is None:
