@@ -22,7 +22,7 @@ from stream_ctr.training import live, vitals
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.watch import watch
 from tests.events import command, replay_events, traffic
-from tests.live_tools import QUICK, Site, past_traffic
+from tests.live_tools import HOUR_MS, QUICK, Site, past_traffic
 
 
 def eventually(condition):
@@ -74,7 +74,7 @@ def monitored(site, on_learned=None, **settings):
 
 
 def test_a_hold_fails_readiness_alone_and_every_metric_is_given(services):
-    site = Site(services, **QUICK)
+    site = Site(services, topic_config={"retention.ms": str(100 * HOUR_MS)}, **QUICK)
     impressions, clicks = past_traffic(3000)
     for event in impressions:
         event["served"] = {"score": 0.2}

@@ -95,6 +95,7 @@ class Trainer:
             if lease.rival and not announced:
                 logger.info("Standing by: %s holds the model %r.", lease.rival, self.name)
                 announced = True
+            self._runtime.outage = None  # the store has answered, though our wait goes on
             self._runtime.sleep(_STANDBY_INTERVAL)
         raise StoppedError("Stopped before training began.")
 
