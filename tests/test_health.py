@@ -91,7 +91,9 @@ def test_a_hold_fails_readiness_alone_and_every_metric_is_given(services):
         assert trainer.get("/healthz")[0] == 200
         metrics = trainer.metrics()
         assert (metrics["held"], metrics["trainer_ready"]) == (1, 0)
-        assert metrics["lag_seconds"] > 23 * 3600 < metrics["held_retention_seconds"]
+        assert metrics["held_retention_seconds"] == pytest.approx(76 * 3600, abs=600)
+        later = trainer.metrics()
+        assert later["lag_seconds"] > metrics["lag_seconds"] > 0
         assert site.status()["lag"]["records"] == {"impressions": 3000, "clicks": 0}
         for metric in (*MODEL_METRICS, *TRAINER_METRICS, *PROCESS_METRICS):
             assert metric.name.removeprefix("stream_ctr_") in metrics
