@@ -47,7 +47,9 @@ class LogReader:
         encoder: Encoder = self._local.encoder
         return encoder
 
-    def read(self, pieces: Iterator[Piece], shape: Shape) -> Iterator[EncodedPiece]:
+    def read(
+        self, pieces: Iterator[Piece], shape: Shape, *, inspect: bool = False
+    ) -> Iterator[EncodedPiece]:
         """In order. An error in reading is raised after all the pieces before it."""
 
         # The thread that reads a piece encodes it, while its bytes are still in the cache.
@@ -57,7 +59,9 @@ class LogReader:
                 piece = next(pieces, None)
             finally:
                 next_turn.set()
-            return piece and EncodedPiece(piece, list(self.encoder(shape).encode_all(piece.raw)))
+            return piece and EncodedPiece(
+                piece, list(self.encoder(shape).encode_all(piece.raw, inspect=inspect))
+            )
 
         turn = threading.Event()
         turn.set()

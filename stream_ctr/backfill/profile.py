@@ -44,7 +44,7 @@ def profile_fields(batches: list[Encoded], labels: NDArray[np.int8]) -> list[Fie
         seen = encoded.sightings.take(np.argsort(encoded.sightings["member"], kind="stable"))
         seen["row"] += first_row
         first_row += len(encoded.examples.rows)
-        seen = seen.compress(labels[seen["row"]] >= 0)
+        seen = seen.compress((labels[seen["row"]] >= 0) & (seen["at"] > 0))
         members, starts = np.unique(seen["member"], return_index=True)
         for member, part in zip(members.tolist(), np.split(seen, starts[1:]), strict=False):
             parts[encoded.member_names[member]].append(part)

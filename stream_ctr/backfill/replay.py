@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from stream_ctr.backfill.file_log import open_files
-from stream_ctr.backfill.logs import Log
+from stream_ctr.backfill.logs import Log, Piece
 from stream_ctr.backfill.run import OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, describe_time
 from stream_ctr.errors import ConfigError
+from stream_ctr.features.encoder import Encoded
 from stream_ctr.store import open_store
 from stream_ctr.store.state import Span
 from stream_ctr.training.model import Model, OnLearned
@@ -49,7 +50,11 @@ def replay(
             Trainer(config, store, rejects, runtime, stand_by=False).session()
         )
         opened = files or _open_range(config, session.model, stack, *kafka_range or (0, None))
-        run = Run(session, config, leave_out, rejects, runtime, on_learned, on_progress)
+
+        def learn(_: Piece, encoded: Encoded) -> None:
+            session.model.learn(encoded.examples, on_learned)
+
+        run = Run(*session, config, leave_out, rejects, runtime, learn, on_progress)
         stack.enter_context(closing(run)).learn(*opened)
         return {**session.model.report(), "warnings": run.warnings, "damaged_files": run.damaged}
 

@@ -22,12 +22,13 @@ from stream_ctr.join.joiner import Joiner
 from stream_ctr.sources.lines import DamagedFileError
 from stream_ctr.store.state import Span
 from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
-from stream_ctr.training.model import OnLearned
+from stream_ctr.training.committer import Committer
+from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
-from stream_ctr.training.session import Session
 
 OnProgress = Callable[[float, int], None]  # the share of the logs read, and the examples learned
+OnBatch = Callable[[Piece, Encoded], None]  # takes a batch that has its labels
 
 COMMIT_INTERVAL = 10 * SECOND
 # A log with this many records and no good one is being misread: at its end, or without waiting.
@@ -35,24 +36,29 @@ _ALL_REJECTED, _HOPELESS = 20, 20_000
 
 
 class Run:
+    """Without a committer, it only reads: the model just counts what `on_batch` is given."""
+
     def __init__(
         self,
-        session: Session,
+        model: Model,
+        committer: Committer | None,
         config: Config,
         leave_out: Sequence[Span],
         rejects: Rejects,
         runtime: Runtime,
-        on_learned: OnLearned | None,
+        on_batch: OnBatch,
         on_progress: OnProgress | None,
+        *,
+        inspect: bool = False,
     ) -> None:
         preflight = Preflight(config.events, needs_times=bool(leave_out or not config.events.label))
         self._preflight, self._warn, self.warnings = preflight, preflight.warn, preflight.warnings
         self.damaged: list[str] = []
         self._misread: list[str] = []
-        self._model, self._committer = model, _ = session
+        self._model, self._committer = model, committer
         self._config, self._leave_out = config, leave_out
         self._rejects, self._runtime = rejects, runtime
-        self._on_learned, self._on_progress = on_learned, on_progress
+        self._on_batch, self._on_progress, self._inspect = on_batch, on_progress, inspect
         state, seen = model.state, model.ids["seen"]
         self._counters, self._join = state.counters, state.settings.join
         self._before = state.counters.model_copy()
@@ -83,7 +89,7 @@ class Run:
                 self._learn_log(log)
             except DamagedFileError as error:
                 self.damaged.append(f"{error} Replay a whole copy to add the rest.")
-        if self._runtime.stopping and not self._may_commit():
+        if self._committer and self._runtime.stopping and not self._may_commit():
             raise StoppedError("Stopped before there was more to save. Run it again to resume.")
         counters = self._counters
         rejected = counters.rejected_impressions - before.rejected_impressions
@@ -91,13 +97,14 @@ class Run:
         if not counters.learned and counters.impressions == rejected:
             raise InputError(" ".join([self._why_no_impressions(rejected), *self.damaged]))
         self._check_labels(finished=True)
-        self._committer.commit()
+        if self._committer:
+            self._committer.commit()
         if not self._runtime.stopping:
             self._warn(self._labels.clickless_stretch())
             self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
         if not self._is_profiled and not self._model.state.fields:
             self._warn(NO_FIELDS)
-        if not 0 < counters.positives < counters.learned:
+        if self._committer and not 0 < counters.positives < counters.learned:
             self._warn("The model is not served until it has learned both labels.")
 
     def _why_no_impressions(self, rejected: int) -> str:
@@ -143,7 +150,7 @@ class Run:
                 raise InputError(f"--leave-out needs times, and none is read from {log.name}.")
             model.leave_out(rows, self._leave_out)
             model.note_fields(encoded.census, len(rows))
-            model.learn(encoded.examples, self._on_learned)
+            self._on_batch(piece, encoded)
             self._labels.add(rows)
 
     def _refuse_unless_remembered(self, log: Log, rows: Records) -> None:
@@ -173,9 +180,9 @@ class Run:
         """
         if self._runtime.stopping:
             return
-        good = bad = 0
+        good, bad, inspect = 0, 0, self._inspect and not from_start
         pieces = log.pieces(self._taken, from_start=from_start)
-        for piece, batches in self._reader.read(pieces, log.shape):
+        for piece, batches in self._reader.read(pieces, log.shape, inspect=inspect):
             if not good:
                 self._preflight.check_times(log, piece.raw, batches[0].examples.rows)
             for encoded in batches:
@@ -224,7 +231,7 @@ class Run:
         return self._labels.is_settled if self._config.guard.enabled else self._labels.examples > 0
 
     def _commit_if_due(self) -> None:
-        if self._committer.is_due(busy=True, interval=COMMIT_INTERVAL):
+        if self._committer and self._committer.is_due(busy=True, interval=COMMIT_INTERVAL):
             self._check_labels(finished=False)
             if self._may_commit():
                 self._committer.commit()

@@ -1,4 +1,3 @@
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ import typer
 
 from stream_ctr.cli import options
 from stream_ctr.cli.output import print_report
+from stream_ctr.cli.progress import progress_bar
 from stream_ctr.errors import ConfigError, InputError, StoppedError
 
 
@@ -73,6 +73,7 @@ def replay(
     from stream_ctr.backfill.replay import replay
 
     with ExitStack() as stack:
+        show = stack.enter_context(progress_bar())
         report = replay(
             settings,
             logs or (),
@@ -81,7 +82,7 @@ def replay(
             leave_out=spans,
             outputs=[predictions] if predictions else [],
             on_learned=stack.enter_context(_predictions_file(predictions)) if predictions else None,
-            on_progress=stack.enter_context(_progress_bar()) if sys.stderr.isatty() else None,
+            on_progress=lambda share, learned: show(share, f"{learned:,} learned"),
             runtime=runtime,
         )
     print_report(report, as_json=as_json)
@@ -113,17 +114,3 @@ def _predictions_file(path: Path) -> Iterator[Callable[[Any, Any], None]]:
                 file.write(listed[1:-1].replace(b",", b"\n") + b"\n")
 
         yield write
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[float, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Starting", total=None)
-
-        def update(share: float, learned: int) -> None:
-            progress.update(task, completed=share, total=1, description=f"{learned:,} learned")
-
-        yield update

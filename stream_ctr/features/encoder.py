@@ -17,19 +17,17 @@ from stream_ctr.features.dialect import Dialect, make_dialect
 from stream_ctr.features.envelope import check_type, read_envelope
 from stream_ctr.features.hashing import PADDING
 from stream_ctr.features.members import table_is_crowded
-from stream_ctr.features.plan import Plan, make_plan
+from stream_ctr.features.origins import SIGHTING, trace
+from stream_ctr.features.plan import Plan, make_plan, rule_names
 from stream_ctr.features.problems import ACCEPTED, MAX_PAGE_FEATURES, MAX_PAGE_ITEMS
 from stream_ctr.features.records import RawRecords
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.shapes import Shape
 from stream_ctr.features.slots import ROOM, uncount, write_slots
-from stream_ctr.features.workspace import Workspace, forget_members, make_workspace
+from stream_ctr.features.workspace import FIRST_STAND_IN, Workspace, forget_members, make_workspace
 
 BATCH_FEATURES = 1 << 21  # a batch ends with the record that passes this many
 _BATCH_ROWS = 1 << 16
-
-# One value of one field in one example, for profiling. `number` is NaN for text.
-SIGHTING = np.dtype([("key", "i8"), ("number", "f8"), ("member", "i4"), ("row", "i4")], align=True)
 
 
 class Encoded(NamedTuple):
@@ -39,7 +37,8 @@ class Encoded(NamedTuple):
     problems: NDArray[np.int8]  # one for each record taken
     examples: Examples
     census: Counter[str]
-    sightings: Records  # these two are empty unless asked for
+    sightings: Records  # these three are empty unless asked for
+    origins: NDArray[np.int32]
     member_names: dict[int, str]
 
 
@@ -51,6 +50,7 @@ class Encoder:
         self._paths = shape.paths()
         self._dialect = make_dialect(shape)
         self._plan = make_plan(features, shape)
+        self._stand_ins = dict(enumerate(rule_names(features, shape), FIRST_STAND_IN))
         page_items = MAX_PAGE_ITEMS if shape.items else 0
         self._work = make_workspace(self._plan, problems.MAX_RECORD_BYTES, page_items)
         room = BATCH_FEATURES + ROOM + (MAX_PAGE_FEATURES if shape.items else 0)
@@ -70,17 +70,23 @@ class Encoder:
         found = np.empty(len(raw.starts) - 1 - first, np.int8)
         out = Examples(self._rows, self._slots, self._values)
         seen = np.empty(len(self._slots) if inspect else 0, SIGHTING)
+        origins = np.empty((len(seen), 2), np.int32)
+        tables = self._dialect, self._plan, self._work
         records, rows, slots, values, sightings = _encode(
-            raw.data, raw.starts[first:], found, out, seen, self._dialect, self._plan, self._work
+            raw.data, raw.starts[first:], found, out, seen, origins, *tables
         )
-        names = field_names(self._work, self._plan, self._shape) if inspect else {}
+        names = (
+            self._stand_ins | field_names(self._work, self._plan, self._shape) if inspect else {}
+        )
         census = take_census(self._work, self._plan, self._shape)
         if table_is_crowded(self._work):
             forget_members(self._work, self._plan)
         # The rows as bytes: NumPy copies records a field at a time, and holds the GIL meanwhile.
         own_rows = out.rows[:rows].view(np.uint8).copy().view(EXAMPLE)
         examples = Examples(own_rows, out.slots[:slots].copy(), out.values[:values].copy())
-        return Encoded(first, found[:records], examples, census, seen[:sightings], names)
+        return Encoded(
+            first, found[:records], examples, census, seen[:sightings], origins[:slots], names
+        )
 
     def explain(self, problem: int, record: bytes) -> str:
         return problems.explain(problem, record, self._paths)
@@ -94,16 +100,6 @@ def _checksum(slots: NDArray[np.uint32], start: int, end: int) -> int:
     return total & 0x7FFF_FFFF
 
 
-@inline
-def _copy_values(row: int, work: Workspace, seen: Records, count: int) -> int:
-    for index in range(work.counts[0]["example_start"], work.counts[0]["example_end"]):
-        atom, sighting = work.atoms[index], seen[count]
-        sighting["key"], sighting["number"] = atom["key"], atom["value"]
-        sighting["member"], sighting["row"] = atom["member"], row
-        count += 1
-    return count
-
-
 @kernel
 def _encode(
     data: Bytes,
@@ -111,6 +107,7 @@ def _encode(
     found: NDArray[np.int8],
     out: Examples,
     seen: Records,
+    origins: NDArray[np.int32],
     dialect: Dialect,
     plan: Plan,
     work: Workspace,
@@ -141,7 +138,7 @@ def _encode(
             row["plain"], row["linear"], row["crossed"] = made
             row["content"] = _checksum(out.slots, slots, slots + made.plain)
             if len(seen):
-                sightings = _copy_values(rows, work, seen, sightings)
+                sightings = trace(rows, made, seen, sightings, origins[slots:], plan, work)
             rows += 1
             slots += made.plain + made.linear + made.crossed
             values += made.linear

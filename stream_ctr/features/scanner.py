@@ -175,7 +175,7 @@ def _scan_once(
             if byte_at(data, at) != closer:
                 continue
         else:
-            text_start = text_end = at
+            value_at = text_start = text_end = at
             numeric = byte <= NINE
             if byte == QUOTE:
                 at, text_start, text_end = read_string(data, at, scratch)
@@ -196,7 +196,7 @@ def _scan_once(
                     return problems.TOO_MANY_ITEMS if paged else problems.TOO_MANY_FEATURES
                 new = work.atoms[unsigned(atom)]
                 atom += 1
-                new["member"] = member_index
+                new["member"], new["at"] = member_index, value_at
                 if numeric:
                     set_number(new, number, member, plan)
                 else:

@@ -61,7 +61,8 @@ def _add_missing(start: int, end: int, example: int, plan: Plan, work: Workspace
         if member["last_example"] != example:
             atom = work.atoms[end]
             atom["key"] = feature_key(int(member["field"]), MISSING_SALT, 0)
-            atom["extra"], atom["member"] = 0, FIRST_STAND_IN + rule
+            atom["extra"], atom["value"] = 0, np.nan
+            atom["member"], atom["at"] = FIRST_STAND_IN + rule, 0
             end += 1
     return end
 
@@ -81,15 +82,15 @@ def write_slots(
         return Written(-1, 0, 0)
     counts, bits = work.counts[0], int(plan.layout[0]["bits"])
     counts["examples"] += 1
-    counts["example_start"], counts["example_end"] = start, end
     example = int(counts["examples"])
     if len(plan.missed):
         end = _add_missing(start, end, example, plan, work)
     if position != NO_POSITION:
         number = Number(0, position, float(position), True)
         set_number(work.atoms[end], number, work.members[POSITION_MEMBER], plan)
-        work.atoms[end]["member"] = POSITION_MEMBER
+        work.atoms[end]["member"], work.atoms[end]["at"] = POSITION_MEMBER, 0
         end += 1
+    counts["example_start"], counts["example_end"] = start, end
 
     for group in range(len(work.group_ends)):
         work.group_ends[group] = 0

@@ -42,7 +42,10 @@ POSITION_MEMBER = FIRST_STAND_IN + POSITION_RULE
 
 # One value of one field. `key` is its feature and what crosses use. `extra` is a second feature,
 # or 0; for a linear field it is the only one, and has `value`. Otherwise `value` is the number, or NaN.
-ATOM = np.dtype([("key", "i8"), ("extra", "i8"), ("value", "f8"), ("member", "i4")], align=True)
+# `at` is where the value starts in the data, or 0 if the record does not spell it.
+ATOM = np.dtype(
+    [("key", "i8"), ("extra", "i8"), ("value", "f8"), ("member", "i4"), ("at", "i4")], align=True
+)
 CONTAINER = np.dtype([("opened", "i8"), ("member", "i4"), ("closer", "i4")], align=True)
 COUNTS = np.dtype(
     [

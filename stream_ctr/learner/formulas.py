@@ -55,6 +55,11 @@ def weight(z: Any, root_n: Any, rates: Rates) -> Any:
     return proximal * emphasis(proximal, root_n)
 
 
+def served_weights(rows: Any, rates: Rates) -> Any:
+    """Of these rows of the table."""
+    return weight(rows[:, Z], np.sqrt(rows[:, N]), rates).astype(np.float32)
+
+
 def feature_values(examples: int, plain: int, crossed: int) -> tuple[float, float]:
     """The base value of a plain feature and of a cross, from their totals in the first examples.
 

@@ -18,7 +18,9 @@ from stream_ctr.learner.formulas import (
     emphasis,
     feature_values,
     proximal_weight,
+    served_weights,
 )
+from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.logit import sigmoid, to_fixed, to_logit
 
 inline(proximal_weight)
@@ -46,6 +48,12 @@ class Learner:
         probabilities = np.empty(len(examples.rows))
         state = (self.table, self._changed, self.warm_up, self._scratch)
         return probabilities[: _learn(examples, probabilities, *state, self._rates)]
+
+    def freeze(self) -> Frozen:
+        """The weights that a scorer would serve now."""
+        touched, weights = np.flatnonzero(self.table[:, N]), np.zeros(len(self.table), np.float32)
+        weights[touched] = served_weights(self.table[touched], self._rates)
+        return Frozen(weights, *feature_values(*self.warm_up))
 
     def take_changed_slots(self) -> NDArray[np.uint32]:
         """The slots updated since the last call, in order."""

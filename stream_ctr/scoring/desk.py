@@ -15,7 +15,8 @@ from stream_ctr.features.plan import MUTED, POSITION, make_plan
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.slots import ROOM
 from stream_ctr.features.workspace import forget_members, make_workspace
-from stream_ctr.scoring.kernel import Weights, score_request
+from stream_ctr.learner.frozen import Weights
+from stream_ctr.scoring.kernel import score_request
 from stream_ctr.scoring.vocabulary import NOTHING_AMISS, FieldCheck, Vocabulary
 
 _SMALLEST_BYTES = 1 << 18

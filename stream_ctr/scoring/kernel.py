@@ -1,10 +1,7 @@
 """Scores one request, with the scanner and feature rules that training uses."""
 
-import numpy as np
-from numpy.typing import NDArray
-
-from stream_ctr.compiled.jit import inline, kernel
-from stream_ctr.compiled.machine import Bytes, prefetch, unsigned
+from stream_ctr.compiled.jit import kernel
+from stream_ctr.compiled.machine import Bytes, prefetch
 from stream_ctr.features.hashing import PADDING, combine
 from stream_ctr.features.members import table_is_crowded
 from stream_ctr.features.plan import Plan
@@ -12,32 +9,8 @@ from stream_ctr.features.problems import ACCEPTED, TOO_MANY_FEATURES, TOO_MANY_I
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.slots import Written, write_slots
 from stream_ctr.features.workspace import FIRST_STAND_IN, Workspace
+from stream_ctr.learner.frozen import Floats, Slots, Weights, frozen_logit
 from stream_ctr.learner.logit import sigmoid
-
-Weights = NDArray[np.float32]
-Slots = NDArray[np.uint32]
-Floats = NDArray[np.float64]
-
-
-@inline
-def _sum(weights: Weights, slots: Slots, start: int, end: int) -> float:
-    """In double precision, where adding single-precision weights is all but exact in any order."""
-    total = 0.0
-    for index in range(start, end):
-        total += weights[slots[unsigned(index)]]
-    return total
-
-
-@inline
-def _logit(
-    weights: Weights, slots: Slots, values: Floats, made: Written, plain: float, cross: float
-) -> float:
-    uncrossed = made.plain + made.linear
-    total = _sum(weights, slots, 0, made.plain)
-    for index in range(made.linear):
-        total += weights[slots[made.plain + index]] * values[index]
-    crosses = _sum(weights, slots, uncrossed, uncrossed + made.crossed)
-    return float(weights[-1] + plain * total + cross * crosses)
 
 
 @kernel
@@ -80,7 +53,16 @@ def score_request(
                 prefetch(weights, slots[turn, index])
         if item > 0:
             other = 1 - turn
-            logit = _logit(weights, slots[other], values[other], waiting, plain_value, cross_value)
+            logit = frozen_logit(
+                weights,
+                plain_value,
+                cross_value,
+                slots[other],
+                values[other],
+                waiting.plain,
+                waiting.linear,
+                waiting.crossed,
+            )
             scores[item - 1] = sigmoid(logit)
         waiting = made
     fields = 0

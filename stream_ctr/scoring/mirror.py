@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError, StreamCtrError
+from stream_ctr.learner.frozen import Weights
 from stream_ctr.scoring.cache import read_cache, write_cache
-from stream_ctr.scoring.kernel import Weights
 from stream_ctr.scoring.served import Draft, Patch, Served
 from stream_ctr.store import open_store
 from stream_ctr.store.catalog import choose_model, not_found, split_name, version_name

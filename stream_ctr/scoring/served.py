@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.features.problems import MAX_REQUEST_ITEMS
-from stream_ctr.learner.formulas import N, Rates, Z, feature_values, table_rows, weight
+from stream_ctr.learner.formulas import Rates, feature_values, served_weights, table_rows
+from stream_ctr.learner.frozen import Frozen, Weights
 from stream_ctr.scoring.desk import Desk, Parameters, Result
-from stream_ctr.scoring.kernel import Weights
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame
 from stream_ctr.store.state import State, read_weights
@@ -31,7 +31,7 @@ class Draft:
 
     def patch(self, frame: Frame) -> Patch:
         slots, rows = read_weights(frame)
-        values = weight(rows[:, Z], np.sqrt(rows[:, N]), self._rates).astype(np.float32)
+        values = served_weights(rows, self._rates)
         if not np.isfinite(values).all():
             raise ValueError("a weight is out of range")
         self.weights[slots] = values
@@ -50,11 +50,8 @@ class Served:
         if len(weights) != table_rows(state.settings.features.bits):
             raise ValueError("the weights do not fit the settings")
         self.version, self.state, self.weights = version, state, weights
-        self._parameters: Parameters = (
-            weights,
-            *feature_values(*state.warm_up),
-            state.reference_position,
-        )
+        self.frozen = Frozen(weights, *feature_values(*state.warm_up))
+        self._parameters: Parameters = (*self.frozen, state.reference_position)
         self.vocabulary = Vocabulary.of(state)
         self._desks: deque[Desk] = deque()
         if previous and previous.vocabulary == self.vocabulary:

@@ -57,8 +57,7 @@ class Model(StoredModel):
             rows = rows.compress(rows["label"] != UNLABELLED)
         labels = rows["label"].copy()
         self.curve.add(rows, probabilities, self.metrics.add(probabilities, labels))
-        self.state.counters.learned += len(labels)
-        self.state.counters.positives += int(labels.sum())
+        self.count_labels(rows)
         positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
         for position, count in enumerate(
             np.bincount(positions - NO_POSITION).tolist(), NO_POSITION
@@ -67,6 +66,10 @@ class Model(StoredModel):
                 self.state.positions[position] = self.state.positions.get(position, 0) + count
         if on_learned:
             on_learned(probabilities, labels)
+
+    def count_labels(self, rows: Records) -> None:
+        self.state.counters.learned += int(np.count_nonzero(rows["label"] != UNLABELLED))
+        self.state.counters.positives += int(np.count_nonzero(rows["label"] == 1))
 
     def leave_out(self, rows: Records, spans: Sequence[Span] = ()) -> None:
         """Take the labels off joined rows in these spans, and in the model's own."""

@@ -1,0 +1,172 @@
+"""Labelled logs, encoded once and held in memory in time order, to be learned many times."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ctr.analysis.reading import Logs, read_labelled
+from stream_ctr.backfill.logs import Piece
+from stream_ctr.compiled.jit import kernel
+from stream_ctr.config import ModelSettings
+from stream_ctr.errors import InputError
+from stream_ctr.examples import EXAMPLE, NO_TIME, UNLABELLED, Examples, Records
+from stream_ctr.features.encoder import Encoded
+from stream_ctr.store.state import MAX_FIELDS
+
+logger = logging.getLogger(__name__)
+
+MOST_BYTES = 2 << 30
+# For each slot, the fields that made it, as indexes in `Dataset.fields`: equal unless it is a cross.
+TERM = np.dtype([("first", "u2"), ("second", "u2")])
+# One value of one field. `key` tells values apart as the model does; `number` is NaN for text.
+CELL = np.dtype([("key", "u4"), ("number", "f4"), ("field", "u4")])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    examples: Examples  # all have a label
+    # These are empty unless it was loaded `by_field`.
+    fields: list[str]  # with "position", if there is one
+    terms: Records
+    cells: Records  # row after row
+    cell_counts: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.examples.rows)
+
+    @property
+    def labels(self) -> NDArray[np.int8]:
+        return self.examples.rows["label"]
+
+    @property
+    def slot_counts(self) -> NDArray[np.int32]:
+        rows = self.examples.rows
+        counts: NDArray[np.int32] = (
+            rows["plain"].astype(np.int32) + rows["linear"] + rows["crossed"]
+        )
+        return counts
+
+    def take(self, chosen: NDArray[Any] | slice) -> "Dataset":
+        """The rows with these indexes. A slice of them shares its memory."""
+        rows, slots, values = self.examples
+        counts, by_field = self.slot_counts, bool(self.fields)
+        return replace(
+            self,
+            examples=Examples(
+                rows[chosen], _runs(slots, counts, chosen), _runs(values, rows["linear"], chosen)
+            ),
+            terms=_runs(self.terms, counts, chosen) if by_field else self.terms,
+            cells=_runs(self.cells, self.cell_counts, chosen) if by_field else self.cells,
+            cell_counts=self.cell_counts[chosen] if by_field else self.cell_counts,
+        )
+
+    def split(self, *shares: float) -> list["Dataset"]:
+        """Into earlier and later slices: one for each share, and the rest."""
+        cuts = [0, *(np.cumsum(shares) * len(self)).astype(int).tolist(), len(self)]
+        slices = [self.take(slice(start, end)) for start, end in pairwise(cuts)]
+        if not all(0 < part.labels.sum() < len(part) for part in slices):
+            raise InputError(
+                f"The logs' {len(self):,} examples, {self.labels.sum():,} of them clicked, are too "
+                f"few to split into {len(slices)} slices of time that each have both labels."
+            )
+        return slices
+
+
+def load_dataset(
+    logs: Logs, settings: ModelSettings, *, by_field: bool = False, most_rows: int | None = None
+) -> tuple[Dataset, dict[str, Any]]:
+    """With the figures of `read_labelled`. Reading stops at `most_rows`, or at MOST_BYTES."""
+    builder = _Builder(by_field)
+
+    def has_enough() -> bool:
+        return builder.size >= MOST_BYTES or builder.rows >= (most_rows or np.inf)
+
+    read = read_labelled(logs, settings, builder.add, inspect=by_field, has_enough=has_enough)
+    dataset = builder.finish().take(slice(most_rows))
+    if builder.size >= MOST_BYTES:
+        read["warnings"].append(
+            f"Only the first {len(dataset):,} examples are used, which fill {MOST_BYTES >> 30} GB."
+        )
+        logger.warning("%s", read["warnings"][-1])
+    times = dataset.examples.rows["ts"]
+    if (times != NO_TIME).all() and (times[1:] < times[:-1]).any():
+        dataset = dataset.take(times.argsort(kind="stable"))
+    return dataset, read | {"examples": len(dataset), "positives": int(dataset.labels.sum())}
+
+
+class _Builder:
+    _TYPES: tuple[Any, ...] = (EXAMPLE, np.uint32, np.float64, TERM, CELL, np.int32)
+
+    def __init__(self, by_field: bool) -> None:
+        self.rows = self.size = 0
+        self._by_field = by_field
+        self._fields: dict[str, int] = {}
+        self._buffers = [bytearray() for _ in self._TYPES]  # which grow without a second copy
+
+    def add(self, _: Piece, encoded: Encoded) -> None:
+        nothing = np.empty(0, np.int32)
+        parts = self._describe(encoded) if self._by_field else (nothing, nothing, nothing)
+        batch = Dataset(encoded.examples, list(self._fields), *parts)
+        if (batch.labels == UNLABELLED).any():
+            batch = batch.take(np.flatnonzero(batch.labels != UNLABELLED))
+        arrays: tuple[Any, ...] = *batch.examples, batch.terms, batch.cells, batch.cell_counts
+        for buffer, array in zip(self._buffers, arrays, strict=True):
+            buffer += array.view(np.uint8).data
+            self.size += array.nbytes
+        self.rows += len(batch)
+
+    def _describe(self, encoded: Encoded) -> tuple[Records, Records, NDArray[np.int32]]:
+        seen, origins = encoded.sightings, encoded.origins
+        lookup = np.zeros(max(encoded.member_names, default=0) + 1, np.uint16)
+        for member in np.flatnonzero(np.bincount(seen["member"])).tolist():
+            name = encoded.member_names[member]
+            lookup[member] = self._fields.setdefault(name, len(self._fields))
+            if len(self._fields) > MAX_FIELDS:
+                raise InputError(
+                    f"The logs have over {MAX_FIELDS:,} fields, such as {name!r}. If an object's "
+                    "keys are values, leave it out with --ignore."
+                )
+        fields, terms = lookup[seen["member"]], np.empty(len(origins), TERM)
+        terms["first"] = fields[origins[:, 0]]
+        terms["second"] = fields[np.where(origins[:, 1] < 0, origins[:, 0], origins[:, 1])]
+        seen, fields = seen[seen["at"] > 0], fields[seen["at"] > 0]
+        cells = np.empty(len(seen), CELL)
+        with np.errstate(over="ignore"):
+            cells["key"], cells["number"], cells["field"] = (
+                seen["key"] >> 32,
+                seen["number"],
+                fields,
+            )
+        counts = np.bincount(seen["row"], minlength=len(encoded.examples.rows))
+        return terms, cells, counts.astype(np.int32)
+
+    def finish(self) -> Dataset:
+        arrays = [np.frombuffer(*pair) for pair in zip(self._buffers, self._TYPES, strict=True)]
+        return Dataset(Examples(*arrays[:3]), list(self._fields), *arrays[3:])
+
+
+def _runs(items: NDArray[Any], counts: NDArray[Any], chosen: NDArray[Any] | slice) -> NDArray[Any]:
+    """`items` is a run for each row, of that row's count. Returns the chosen rows' runs."""
+    edges = np.concatenate(([0], counts.cumsum(dtype=np.int64)))
+    if isinstance(chosen, slice):
+        start, end, _ = chosen.indices(len(counts))
+        return items[edges[start] : edges[end]]
+    taken, words = np.empty(counts[chosen].sum(dtype=np.int64), items.dtype), items.itemsize // 4
+    starts, ends = edges[chosen] * words, edges[chosen + 1] * words
+    _copy_runs(items.view(np.uint32), starts, ends, taken.view(np.uint32))
+    return taken
+
+
+@kernel
+def _copy_runs(
+    words: NDArray[np.uint32], starts: NDArray[np.int64], ends: NDArray[np.int64], out: Any
+) -> None:
+    written = 0
+    for run in range(len(starts)):
+        for index in range(starts[run], ends[run]):
+            out[written] = words[index]
+            written += 1

@@ -1,0 +1,65 @@
+"""Reads logs exactly as a replay does, for a study that leaves every store alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from stream_ctr.backfill.file_log import open_files
+from stream_ctr.backfill.logs import Piece
+from stream_ctr.backfill.run import OnBatch, OnProgress, Run
+from stream_ctr.config import DEFAULT_STORE, Config, ModelSettings
+from stream_ctr.errors import InputError
+from stream_ctr.features.encoder import Encoded
+from stream_ctr.store.state import State
+from stream_ctr.training.model import Model
+from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
+from stream_ctr.training.runtime import Runtime
+
+
+class Logs(NamedTuple):
+    """The files, and the config that says how to read them."""
+
+    config: Config
+    impressions: Sequence[str]
+    clicks: Sequence[str]
+    on_progress: OnProgress | None = None
+
+
+def read_labelled(
+    logs: Logs,
+    settings: ModelSettings,
+    on_batch: OnBatch,
+    *,
+    inspect: bool = False,
+    has_enough: Callable[[], bool] = lambda: False,
+) -> dict[str, Any]:
+    """Hand over each batch once it is joined. Duplicates stay in it, without a label.
+
+    Returns what was read: the counts of `examples`, `positives`, `duplicates` and `rejected`, and
+    the `warnings`.
+    """
+    config, runtime = logs.config, Runtime()
+    model = Model(State(model="", lineage="", settings=settings))
+    outputs = [rejects_path(config, config.store or DEFAULT_STORE)]
+    files = open_files(config, logs.impressions, logs.clicks, outputs)
+
+    def take(piece: Piece, encoded: Encoded) -> None:
+        model.count_labels(encoded.examples.rows)
+        on_batch(piece, encoded)
+        runtime.stopping = has_enough()
+
+    # The logs are the user's, and a study loses nothing of them: no file is made unless asked for.
+    rejects = rejects_file(config.rejects) if config.rejects else Rejects("the count", list.clear)
+    run = Run(model, None, config, (), rejects, runtime, take, logs.on_progress, inspect=inspect)
+    with closing(rejects), closing(run):
+        run.learn(*files)
+    if run.damaged:
+        raise InputError(" ".join(run.damaged))
+    counters = model.state.counters
+    return {
+        "examples": counters.learned,
+        "positives": counters.positives,
+        "duplicates": counters.duplicates,
+        "rejected": counters.rejected_impressions + counters.rejected_clicks,
+        "warnings": run.warnings,
+    }
