@@ -70,7 +70,9 @@ def test_a_missing_extra_is_named():
     program = "import sys; sys.modules['uvicorn'] = None; import stream_ctr.__main__"
     arguments = [sys.executable, "-c", program, "serve", "--port", "0"]
     finished = subprocess.run(arguments, capture_output=True, text=True)
-    assert finished.stderr == "error: serve needs the http extra: pip install 'stream-ctr[http]'\n"
+    assert (
+        finished.stderr == "error: serve needs the http extra. In a clone: pip install '.[http]'\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -34,6 +36,10 @@ for command in (
     *(simulate, topics),
 ):
     app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
+for name in ("explain", "weights", "evaluate", "tune", "select", "threshold", "report"):
+    if find_spec(f"stream_ctr.cli.{name}"):
+        command = getattr(import_module(f"stream_ctr.cli.{name}"), name)
+        app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -56,7 +56,7 @@ def serve(
     except ModuleNotFoundError as error:
         if error.name not in _EXTRA:
             raise
-        raise ConfigError("serve needs the http extra: pip install 'stream-ctr[http]'") from None
+        raise ConfigError("serve needs the http extra. In a clone: pip install '.[http]'") from None
     from stream_ctr.config import DEFAULT_STORE, SECOND, load_config
     from stream_ctr.config.durations import parse_duration
     from stream_ctr.scoring.scorer import Scorer

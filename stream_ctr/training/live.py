@@ -19,7 +19,7 @@ from stream_ctr.sources.topics import Cluster
 from stream_ctr.store import open_store
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
-from stream_ctr.store.history import REQUEST, load, read_head, read_state, record_of
+from stream_ctr.store.history import REQUEST, load, read_state, record_of
 from stream_ctr.store.state import Request, State
 from stream_ctr.training.handover import find_positions
 from stream_ctr.training.model import Model, OnLearned
@@ -61,7 +61,10 @@ def train(
         vitals = metrics_at and _monitor(stack, metrics_at, config, store, runtime)
         cluster = runtime.persist(lambda: KafkaCluster(kafka), _FIRST_CONTACT)
         stack.callback(cluster.close)
-        runtime.persist(lambda: read_head(store, ""), _FIRST_CONTACT)
+        # Changes nothing. A replica or a read-only user is refused now, and not at a takeover.
+        runtime.persist(
+            lambda: store.write(record_of(""), expect={}, put={}, delete=[REQUEST]), _FIRST_CONTACT
+        )
         rejects = rejects_file(rejects_path(config, config.store))
         topics = kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic
         runtime.persist(
