@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from stream_ctr.analysis.check import Checked
+from stream_ctr.analysis.config_file import config_text, model_document
 from stream_ctr.backfill.profile import FieldProfile
 from stream_ctr.config import Config, parse_duration
 
@@ -21,8 +21,7 @@ _LOOKS_LIKE = {
 def starter_config(config: Config, checked: Checked, numbers: str | None) -> str:
     """The settings in use, less the addresses, plus what the sample suggests."""
     report, notes = checked.report, []
-    sections = {"events", "table", "join", "features", "learner"}
-    document = config.model_dump(mode="json", include=sections, exclude_defaults=True)
+    document = model_document(config)
     events = document.setdefault("events", {})
     for setting, role, listed in (
         ("id", "id", "fields"),
@@ -54,8 +53,7 @@ def starter_config(config: Config, checked: Checked, numbers: str | None) -> str
     if not fields:
         del document["features"]["fields"]
     notes.insert(0, "A starter config from `stream-ctr check`. Use it with --config.")
-    body = tomli_w.dumps({name: section for name, section in document.items() if section})
-    return "".join(f"# {note}\n" for note in notes) + "\n" + body
+    return config_text(document, notes)
 
 
 def _guess(paths: list[dict[str, Any]], role: str) -> str | None:
