@@ -131,10 +131,12 @@ def served_scores(events, **settings):
 
 
 def test_a_served_score_is_never_a_feature_nor_a_reason_to_reject():
-    good, bad = [0, 0.25, "0.5", 1], [-0.1, 7, 1e300, "high", "", True, None, [0.5], {"a": 1}]
+    good = [0, 0.25, "0.5", 1, 0.0712345678912, 3e-7, orjson.Fragment(b"0.5E-1")]
+    bad = [-0.1, 7, 1e300, "high", "", True, None, [0.5], {"a": 1}]
     served = [*({"score": score} for score in good + bad), {}, None, 0.5, "x"]
     events = [impression("a", item={"id": 1}, served=value) for value in served]
-    assert served_scores(events) == [0, 0.25, 0.5, 1] + [NO_SCORE] * (len(served) - len(good))
+    wanted = [0, 0.25, 0.5, 1, 0.0712345678912, 3e-7, 0.05] + [NO_SCORE] * (len(served) - len(good))
+    assert served_scores(events) == pytest.approx(wanted)
 
 
 def test_a_served_score_may_be_elsewhere_or_on_each_item_of_a_page():

@@ -8,7 +8,7 @@ from stream_ctr.examples import NO_ID, NO_POSITION, NO_SCORE, NO_TIME, UNLABELLE
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
-from stream_ctr.features.numbers import Number, read_number, skip_digits
+from stream_ctr.features.numbers import Number, read_fraction, read_number, skip_digits
 from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, SERVED_SCORE, TIME, TYPE, Plan
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scanner import is_null
@@ -67,6 +67,15 @@ def _label(data: Bytes, token: Token) -> int:
     if word == _TRUE or word == _YES:
         return 1
     return 0 if word == _FALSE or word == _NO else UNLABELLED
+
+
+@inline
+def _served_score(data: Bytes, at: int, scratch: int) -> float:
+    score = read_fraction(data, at)
+    if score < 0:
+        token = _read_token(data, at, scratch)
+        score = token.number.value if token.number.end == token.end else score
+    return score if 0 <= score <= 1 else float(NO_SCORE)
 
 
 @routine
@@ -138,11 +147,8 @@ def read_envelope(
         if row["label"] == UNLABELLED:
             return problems.BAD_LABEL, NO_POSITION
 
-    row["served"] = NO_SCORE
-    if work.captures[own, SERVED_SCORE] or work.captures[0, SERVED_SCORE]:
-        token = _captured(data, scratch, own, SERVED_SCORE, work.captures)
-        if token.number.end == token.end and 0 <= token.number.value <= 1:
-            row["served"] = token.number.value
+    at = int(work.captures[own, SERVED_SCORE] or work.captures[0, SERVED_SCORE])
+    row["served"] = _served_score(data, at, scratch) if at else float(NO_SCORE)
 
     token = _captured(data, scratch, own, POSITION, work.captures)
     if token.sort == ABSENT:

@@ -72,6 +72,18 @@ def read_number(data: Bytes, start: int, is_text: bool) -> Number:
 
 
 @inline
+def read_fraction(data: Bytes, at: int) -> float:
+    """A valid JSON value's first eight decimals if it is written 0.…, or else INVALID. Quick."""
+    if byte_at(data, at) != ZERO or byte_at(data, at + 1) != DOT:
+        return float(INVALID)
+    end = skip_digits(data, at + 2)
+    if byte_at(data, end) | LOWER_CASE == LOWER_E:
+        return float(INVALID)
+    digits = min(end - at - 2, 8)
+    return _short_integer(data, at + 2, digits) / float(_POWERS[digits])
+
+
+@inline
 def may_be_decimal(data: Bytes, start: int, end: int) -> bool:
     """A quick test that most text fails."""
     return lowest_bit(~bytes_between(data, start, MINUS, NINE)) >= min(end - start, LANE)

@@ -43,7 +43,9 @@ class Progress:
         intake, topics, records = self._intake, self._model.state.topics, {}
         for role, feed in (("impressions", intake.impressions), ("clicks", intake.clicks)):
             taken = topics[f"{role}:{feed.topic}"].offsets
-            records[role] = sum(max(end - taken.get(at, 0), 0) for at, end in feed.ends.items())
+            # We may have read past the ends since we asked for them.
+            ends = {at: max(read, feed.ends.get(at, 0)) for at, read in feed.offsets.items()}
+            records[role] = sum(end - taken.get(at, 0) for at, end in ends.items())
         if not (held and self._due_at):  # a hold reads on, past the impression that is next
             self._due_at = intake.ripening.next_deadline if len(intake.ripening) else None
         return Backlog(records, self._due_at)
