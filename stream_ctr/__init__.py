@@ -1,6 +1,7 @@
 """Streaming click-through-rate prediction.
 
 `Scorer` ranks items with a model that is being trained, and `Producer` logs what it learns from.
+`FTRLClassifier` is the same model as a River classifier.
 """
 
 from importlib import import_module
@@ -18,6 +19,7 @@ from stream_ctr.errors import (
 )
 
 if TYPE_CHECKING:
+    from stream_ctr.estimator import FTRLClassifier
     from stream_ctr.producer.producer import Producer
     from stream_ctr.scoring.scorer import Ranked, Scorer
 
@@ -26,6 +28,7 @@ __all__ = [
     "CorruptModelError",
     "DeliveryError",
     "EventError",
+    "FTRLClassifier",
     "ModelNotFoundError",
     "Producer",
     "Ranked",
@@ -36,7 +39,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command line starts without NumPy and Numba.
-_LAZY = {"Producer": "producer.producer", "Ranked": "scoring.scorer", "Scorer": "scoring.scorer"}
+_LAZY = {
+    "FTRLClassifier": "estimator",
+    "Producer": "producer.producer",
+    "Ranked": "scoring.scorer",
+    "Scorer": "scoring.scorer",
+}
 
 
 def __getattr__(name: str) -> Any:

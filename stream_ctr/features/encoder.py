@@ -1,13 +1,13 @@
-"""From JSON bytes to examples, a batch at a time."""
+"""From JSON bytes to examples, a batch or a record at a time."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import inline, kernel
+from stream_ctr.compiled.jit import bind, inline, kernel
 from stream_ctr.compiled.machine import Bytes, unsigned
 from stream_ctr.config import FeatureSettings
 from stream_ctr.examples import EXAMPLE, Examples, Records
@@ -90,6 +90,44 @@ class Encoder:
 
     def explain(self, problem: int, record: bytes) -> str:
         return problems.explain(problem, record, self._paths)
+
+
+class RecordEncoder(Encoder):
+    """For a caller with one record at a time, which cannot afford a batch's copies and census."""
+
+    def __init__(self, features: FeatureSettings, shape: Shape, *, counts_fields: bool) -> None:
+        super().__init__(features, shape)
+        self._counts_fields = counts_fields
+        self._census: Counter[str] = Counter()
+        data = np.empty(2 * problems.MAX_RECORD_BYTES + 4 * PADDING, np.uint8)
+        starts, found = np.zeros(2, np.int64), np.empty(1, np.int8)
+        self._record, self._starts, self._found = data.data, starts.data, found.data
+        out = Examples(self._rows, self._slots, self._values)
+        uninspected = np.empty(0, SIGHTING), np.empty((0, 2), np.int32)
+        tables = self._dialect, self._plan, self._work
+        self._arguments: tuple[Any, ...] = data, starts, found, out, *uninspected, *tables
+        self._kernel = bind(_encode)
+
+    def encode_one(self, record: bytes) -> tuple[int, Examples]:
+        """The record's problem, and its examples, which the next call overwrites."""
+        size, rows, slots, values = len(record), 0, 0, 0
+        problem = problems.TOO_LARGE
+        if size <= problems.MAX_RECORD_BYTES:
+            self._record[:size], self._record[size], self._starts[1] = record, 0, size + 1
+            taken, rows, slots, values, _ = self._kernel(*self._arguments)
+            if not taken:  # the table of members is crowded
+                if self._counts_fields:
+                    self._census = self.take_census()
+                forget_members(self._work, self._plan)
+                return self.encode_one(record)
+            problem = self._found[0]
+        return problem, Examples(self._rows[:rows], self._slots[:slots], self._values[:values])
+
+    def take_census(self) -> Counter[str]:
+        """Of the examples made since the last call."""
+        census, self._census = self._census, Counter()
+        census.update(take_census(self._work, self._plan, self._shape))
+        return census
 
 
 @inline

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import inline, kernel
+from stream_ctr.compiled.jit import bind, inline, kernel
 from stream_ctr.compiled.machine import lowest_bit, prefetch, unsigned
 from stream_ctr.config import LearnerSettings
 from stream_ctr.examples import MAX_FEATURES, UNLABELLED, Examples
@@ -19,12 +19,14 @@ from stream_ctr.learner.formulas import (
     feature_values,
     proximal_weight,
     served_weights,
+    weight,
 )
-from stream_ctr.learner.frozen import Frozen
+from stream_ctr.learner.frozen import Frozen, Slots, Weights, frozen_logit
 from stream_ctr.learner.logit import sigmoid, to_fixed, to_logit
 
 inline(proximal_weight)
 inline(emphasis)
+inline(weight)
 inline(feature_values)
 
 Floats = NDArray[np.float64]
@@ -60,6 +62,52 @@ class Learner:
         slots = np.empty(int(np.bitwise_count(self._changed).sum()), np.uint32)
         _take_bits(self._changed, slots)
         return slots
+
+
+class StepLearner(Learner):
+    """For a caller with one example at a time, straight from a `RecordEncoder`."""
+
+    def __init__(self, settings: LearnerSettings, table: Floats, warm_up: Sequence[int]) -> None:
+        super().__init__(settings, table, warm_up)
+        self._probability = np.empty(1)
+        self._served = np.empty(MAX_FEATURES + 1, np.float32)
+        self._places = np.arange(MAX_FEATURES, dtype=np.uint32)
+        self._learn, self._predict = bind(_learn), bind(_predict_one)
+
+    def learn_one(self, example: Examples) -> float:
+        """Predict and then update."""
+        state = (self.table, self._changed, self.warm_up, self._scratch)
+        self._learn(example, self._probability, *state, self._rates)
+        return self._probability.item()
+
+    def predict_one(self, example: Examples) -> float:
+        """What `freeze().predict` would give, without a pass over the whole table."""
+        state = (self.table, self.warm_up, self._served, self._places)
+        return self._predict(example, *state, self._rates)
+
+
+@kernel
+def _predict_one(
+    example: Examples,
+    table: Floats,
+    warm_up: NDArray[np.int64],
+    served: Weights,
+    places: Slots,
+    rates: Rates,
+) -> float:
+    """Serves a small table of the example's own weights, in its order, and then the bias."""
+    count, row = len(example.slots), example.rows[0]
+    for index in range(count):
+        prefetch(table, example.slots[index])
+    for index in range(count + 1):
+        slot = int(example.slots[index]) if index < count else len(table) - 1
+        served[index] = weight(table[slot, Z], math.sqrt(table[slot, N]), rates)
+    plain_value, cross_value = feature_values(warm_up[0], warm_up[1], warm_up[2])
+    plain, linear, crossed = int(row["plain"]), int(row["linear"]), int(row["crossed"])
+    weights, values = served[: count + 1], example.values
+    return sigmoid(
+        frozen_logit(weights, plain_value, cross_value, places, values, plain, linear, crossed)
+    )
 
 
 @kernel
