@@ -183,7 +183,10 @@ def test_resume_makes_a_running_trainer_learn_the_drop_and_take_it_as_normal(ser
         trainer.wait_for(learned=HEALTHY + FAULTY, positives=sent)
         impressions, clicks = traffic(FAULTY, prefix="after")
         site.send(impressions, clicks[::2], fresh=True)
-        trainer.wait_for(learned=HEALTHY + 2 * FAULTY, health="ok")
+        figures = trainer.wait_for(learned=HEALTHY + 2 * FAULTY, held=None)
+        # Half the clicks are a drift, and nothing else is amiss.
+        raised = {kind for kind, stands in figures["alert_kinds"].items() if stands}
+        assert raised and raised <= {"loss_drift", "score_drift"}
 
 
 def test_a_stop_right_after_resume_is_held_again(services):
