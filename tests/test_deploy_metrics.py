@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests import deployment
 from tests.deployment import DEPLOY
-from tests.events import command, traffic
+from tests.events import command, replay_events, traffic
 from tests.kafka_tools import make_topic, publish
 from tests.live_tools import now_ms
 
@@ -82,6 +82,9 @@ def test_every_selected_series_is_exposed(services, redis_url, start):
         arguments, variables = deployment.compose_processes()[name]
         return start(command(*arguments, *flags), variables | local)
 
+    replay_events(
+        *traffic(100)
+    )  # on a new machine, or both trainers would compile the same kernels
     assert start_service("topics").wait() == 0
     impressions, clicks = traffic(3000, start_ms=now_ms())
     publish(services.kafka, f"{prefix}-clicks", clicks)
