@@ -35,11 +35,11 @@ def time_stream(make: Callable[[], base.Classifier], rows: list[Row], labels: li
     warm, model, predicted = make(), make(), []
     warm.learn_one(rows[0], labels[0])  # loads the kernels
     warm.predict_proba_one(rows[0])
-    start = time.perf_counter()
+    start = time.process_time()
     for row, label in zip(rows, labels, strict=True):
         predicted.append(model.predict_proba_one(row)[True])
         model.learn_one(row, label)
-    return Run(time.perf_counter() - start, log_loss=float(log_loss(labels, predicted)))
+    return Run(time.process_time() - start, log_loss=float(log_loss(labels, predicted)))
 
 
 def run(events: int) -> Table:
@@ -63,5 +63,5 @@ def run(events: int) -> Table:
             }
             for name, best in runs.items()
         ],
-        "River is given its rows already one-hot encoded, which is not timed.",
+        "By CPU time. River is given its rows already one-hot encoded, which is not timed.",
     )

@@ -58,6 +58,10 @@ def percentiles(histogram: NDArray[np.int64], percents: tuple[int, ...]) -> dict
     """Of the predictions, each at the middle of its bin. There may be any number of bins."""
     running = (histogram[:, 0] + histogram[:, 1]).cumsum()
     bins = np.searchsorted(running, np.array(percents) / 100 * running[-1])
-    logits = ((bins + 0.5) / len(histogram) * 2 - 1) * _LARGEST_LOGIT
-    scores = (1 / (1 + np.exp(-logits))).tolist()
+    scores = score_at(bins + 0.5, len(histogram)).tolist()
     return {f"p{percent}": score for percent, score in zip(percents, scores, strict=True)}
+
+
+def score_at(places: NDArray[np.float64], bins: int = BINS) -> NDArray[np.float64]:
+    """The predictions at these places along a histogram, where bin `i` runs from `i` to `i + 1`."""
+    return 1 / (1 + np.exp(-(places / bins * 2 - 1) * _LARGEST_LOGIT))
