@@ -29,7 +29,7 @@ from stream_ctr.store import open_store
 from stream_ctr.store.state import Counters
 from stream_ctr.training.status import status
 from tests.encoding import unpack
-from tests.events import START_MS, impression, replay_events, run, traffic
+from tests.events import START_MS, click, impression, replay_events, run, traffic
 from tests.store_tools import teaching
 
 ROOT = Path(__file__).parent.parent
@@ -145,6 +145,15 @@ def test_a_served_score_may_be_elsewhere_or_on_each_item_of_a_page():
     items = [{"id": 1, "position": 1, "served": {"score": s, "version": s}} for s in (0.5, None)]
     page = {"items": "items", "id": ["id", "items.id"], "click_id": ["a", "b"]}
     assert served_scores([impression("a", items=items)], **page) == [0.5, NO_SCORE]
+
+
+def test_served_scores_are_judged_in_the_position_that_they_are_for():
+    shown = [
+        impression(f"i{n}", item={"id": n % 3}, position=1 + n % 2, served={"score": 0.25})
+        for n in range(4000)
+    ]
+    clicks = [click(f"i{n}") for n in range(4000) if n % 8 == 0 or n % 40 == 1]
+    assert replay_events(shown, clicks)["served_calibration"] == pytest.approx(1)
 
 
 def test_status_and_a_scorer_give_the_same_figures_and_a_restart_changes_none():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.examples import Records
+from stream_ctr.examples import NO_POSITION, NO_SCORE, Records
 from stream_ctr.learner import metrics
 from stream_ctr.learner.metrics import Judged, Metrics
 
@@ -55,9 +55,17 @@ class Curve:
     def blocks(self, start: int, end: int) -> Rows:
         return self._blocks.take(np.arange(max(start, 0), end), axis=0, mode="wrap")
 
-    def add(self, rows: Records, probabilities: NDArray[np.float64], judged: Judged) -> None:
+    def add(
+        self,
+        rows: Records,
+        probabilities: NDArray[np.float64],
+        judged: Judged,
+        first_position: int = NO_POSITION,
+    ) -> None:
         """`rows` are those of the examples that were learned."""
-        labels, served = rows["label"], rows["served"]
+        # A served score is for the first position, and says little of the clicks in any other.
+        is_first = (rows["position"] == first_position) | (rows["position"] == NO_POSITION)
+        labels, served = rows["label"], np.where(is_first, rows["served"], NO_SCORE)
         terms = np.empty((TIME, len(rows)), np.int64)
         terms[EXAMPLES], terms[POSITIVES] = 1, labels
         terms[LOSS] = judged.losses * UNIT + 0.5

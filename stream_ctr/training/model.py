@@ -56,7 +56,6 @@ class Model(StoredModel):
         if len(probabilities) < len(rows):
             rows = rows.compress(rows["label"] != UNLABELLED)
         labels = rows["label"].copy()
-        self.curve.add(rows, probabilities, self.metrics.add(probabilities, labels))
         self.count_labels(rows)
         positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
         for position, count in enumerate(
@@ -64,6 +63,8 @@ class Model(StoredModel):
         ):
             if count:
                 self.state.positions[position] = self.state.positions.get(position, 0) + count
+        judged = self.metrics.add(probabilities, labels)
+        self.curve.add(rows, probabilities, judged, self.state.reference_position)
         if on_learned:
             on_learned(probabilities, labels)
 
