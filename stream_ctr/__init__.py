@@ -21,6 +21,7 @@ from stream_ctr.errors import (
 if TYPE_CHECKING:
     from stream_ctr.estimator import FTRLClassifier
     from stream_ctr.producer.producer import Producer
+    from stream_ctr.scoring.explanation import Explanation
     from stream_ctr.scoring.scorer import Ranked, Scorer
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "CorruptModelError",
     "DeliveryError",
     "EventError",
+    "Explanation",
     "FTRLClassifier",
     "ModelNotFoundError",
     "Producer",
@@ -40,6 +42,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without NumPy and Numba.
 _LAZY = {
+    "Explanation": "scoring.explanation",
     "FTRLClassifier": "estimator",
     "Producer": "producer.producer",
     "Ranked": "scoring.scorer",

@@ -46,6 +46,8 @@ def test_scores_and_ranks_are_exactly_the_librarys(server, store, count):
             best = [{"index": r.index, "score": r.score} for r in scorer.rank(USER, items, k)]
             spaced = orjson.dumps({"k": k} | request, option=orjson.OPT_INDENT_2 * (count < 1000))
             assert server.ok("/v1/rank", spaced) == {"version": scorer.version, "ranked": best}
+        kept = server.ok("/v1/rank", request | {"min_score": 0.3})["ranked"]
+        assert kept == [ranked for ranked in best if ranked["score"] >= 0.3]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,7 @@ def test_a_body_may_come_in_chunks(server):
         ({"items": [{"sku": "a"}]}, 422, "items"),
         ({"items": ITEMS, "context": "u1"}, 422, "context"),
         *(({"items": ITEMS, "k": k}, 422, "k") for k in (-1, 1.5, "3", True, [])),
+        ({"items": ITEMS, "min_score": 1.5}, 422, "min_score"),
         (b'{"items": [{"id": %s}]}' % (b"[" * 100 + b"]" * 100), 422, "body"),
         ({"items": [{"id": "a"}] * (MOST_ITEMS + 1)}, 413, "items"),
         (BODY.ljust(MOST_BYTES + 1), 413, "body"),

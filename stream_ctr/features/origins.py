@@ -6,17 +6,27 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import routine
+from stream_ctr.compiled.jit import kernel, routine
 from stream_ctr.compiled.machine import Bytes
 from stream_ctr.examples import Records
+from stream_ctr.features.hashing import cross_key
 from stream_ctr.features.plan import LINEAR, MUTED, Plan
-from stream_ctr.features.slots import Written
+from stream_ctr.features.slots import Written, write_slots
 from stream_ctr.features.workspace import Workspace
 
 # One value of one field in one example. `number` is NaN for text, and scaled in a linear field.
 # `at` is where the value starts in the batch's bytes, or 0 for a position or a missing field.
+# `key` and `extra` are the atom's.
 SIGHTING = np.dtype(
-    [("key", "i8"), ("number", "f8"), ("member", "i4"), ("row", "i4"), ("at", "i4")], align=True
+    [
+        ("key", "i8"),
+        ("extra", "i8"),
+        ("number", "f8"),
+        ("member", "i4"),
+        ("row", "i4"),
+        ("at", "i4"),
+    ],
+    align=True,
 )
 # A slot's origin is two numbers: a sighting, and then the one crossed with it or else one of these.
 ITSELF, ITS_BUCKET, ITS_AMOUNT = -1, -2, -3
@@ -24,12 +34,43 @@ ITSELF, ITS_BUCKET, ITS_AMOUNT = -1, -2, -3
 _SCALAR = re.compile(rb'"(?:[^"\\]|\\.)*"|[^,\]}\s]+')
 
 
+def value_json(data: bytes | memoryview, at: int) -> bytes:
+    """The text, number or literal that starts at `at` in valid JSON."""
+    token = _SCALAR.match(data, at)
+    assert token
+    return bytes(token[0])
+
+
 def value_text(data: Bytes, at: int) -> str:
     """A sighting's value, as the event spelt it."""
-    token = _SCALAR.match(data.data, at)
-    assert token
-    spelt = bytes(token[0])
+    spelt = value_json(data.data, at)
     return str(orjson.loads(spelt)) if spelt.startswith(b'"') else spelt.decode()
+
+
+@kernel
+def feature_keys(seen: Records, origins: NDArray[np.int32], keys: NDArray[np.int64]) -> None:
+    """The whole hash of each origin's feature, which tells apart those that share a slot."""
+    for index in range(len(origins)):
+        own, other = seen[origins[index, 0]], origins[index, 1]
+        if other >= 0:
+            keys[index] = cross_key(int(own["key"]), int(seen[other]["key"]))
+        else:
+            keys[index] = own["key"] if other == ITSELF else own["extra"]
+
+
+@kernel
+def trace_first_item(
+    position: int,
+    slots: NDArray[np.uint32],
+    values: NDArray[np.float64],
+    seen: Records,
+    origins: NDArray[np.int32],
+    plan: Plan,
+    work: Workspace,
+) -> tuple[int, int]:
+    """Write again an example that was just scanned and accepted. Counts its slots and sightings."""
+    made = write_slots(0, position, slots, values, plan, work)
+    return made.plain + made.linear + made.crossed, trace(0, made, seen, 0, origins, plan, work)
 
 
 @routine
@@ -50,7 +91,8 @@ def trace(
     for index in range(start, end):
         atom, own = work.atoms[index], count + index - start
         sighting, kind = seen[own], work.members[atom["member"]]["kind"]
-        sighting["key"], sighting["number"] = atom["key"], atom["value"]
+        sighting["key"], sighting["extra"] = atom["key"], atom["extra"]
+        sighting["number"] = atom["value"]
         sighting["member"], sighting["row"], sighting["at"] = atom["member"], row, atom["at"]
         if kind == LINEAR and atom["extra"] != 0:
             origins[linear, 0], origins[linear, 1] = own, ITS_AMOUNT

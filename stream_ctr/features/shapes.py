@@ -148,9 +148,7 @@ def _side_fields(
         yield find_column(path, columns), fold_case(f"{side}.{name}")
 
 
-# A request has no position of its own, so that capture finds its `k`.
 REQUEST = Shape(
-    position="k",
     items="items",
     objects=("context",),
     fields=(("context", "context"), ("items", "item")),

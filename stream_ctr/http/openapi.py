@@ -83,10 +83,14 @@ def _schemas(max_items: int) -> Schema:
         "context": fields | {"nullable": True},
         "items": _list(fields) | {"maxItems": max_items},
     }
-    k = {"type": "integer", "minimum": 0, "nullable": True, "description": "Default: all."}
+    options = {
+        "k": {"type": "integer", "minimum": 0, "description": "Default: all."},
+        "min_score": _SCORE | {"description": "Items that score below it are left out."},
+    }
+    options = {name: schema | {"nullable": True} for name, schema in options.items()}
     index = {"type": "integer", "minimum": 0, "description": "The item's place in the request."}
     return {
-        "RankRequest": _object(**request, k=k) | {"required": ["items"]},
+        "RankRequest": _object(**request, **options) | {"required": ["items"]},
         "ScoreRequest": _object(**request) | {"required": ["items"]},
         "Ranked": _object(index=index, score=_SCORE),
         "RankResponse": _object(version=_VERSION, ranked=_list(_named("Ranked"))),

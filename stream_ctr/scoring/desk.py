@@ -11,12 +11,15 @@ from stream_ctr.errors import RequestError, TooLargeError
 from stream_ctr.features import problems
 from stream_ctr.features.census import field_names
 from stream_ctr.features.hashing import PADDING
-from stream_ctr.features.plan import MUTED, POSITION, make_plan
+from stream_ctr.features.origins import SIGHTING, trace_first_item
+from stream_ctr.features.plan import MUTED, make_plan, rule_names
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.slots import ROOM
-from stream_ctr.features.workspace import forget_members, make_workspace
+from stream_ctr.features.workspace import FIRST_STAND_IN, forget_members, make_workspace
 from stream_ctr.learner.frozen import Weights
 from stream_ctr.scoring.kernel import score_request
+from stream_ctr.scoring.naming import Traced
+from stream_ctr.scoring.requests import OPTION_CAPTURES, WITH_OPTIONS
 from stream_ctr.scoring.vocabulary import NOTHING_AMISS, FieldCheck, Vocabulary
 
 _SMALLEST_BYTES = 1 << 18
@@ -28,19 +31,20 @@ Parameters = tuple[Weights, float, float, int]  # with two feature values and a 
 class Result(NamedTuple):
     scores: NDArray[np.float64]
     check: FieldCheck
-    k_at: int  # where the value of `k` starts in the request, or 0
+    option_starts: list[int]  # where each option's value is in the request, or 0
 
 
 class Desk:
     def __init__(self, vocabulary: Vocabulary, request_bytes: int) -> None:
         self.capacity = max(_SMALLEST_BYTES, 1 << request_bytes.bit_length())
         self._vocabulary = vocabulary
-        self._plan = plan = make_plan(vocabulary.features, REQUEST)
+        self._plan = plan = make_plan(vocabulary.features, WITH_OPTIONS)
         self._work = make_workspace(plan, self.capacity, problems.MAX_REQUEST_ITEMS)
-        data = np.empty(2 * self.capacity + 3 * PADDING, np.uint8)
+        self._data = data = np.empty(2 * self.capacity + 3 * PADDING, np.uint8)
         self._request = data.data
         self._scores = np.empty(problems.MAX_REQUEST_ITEMS)
-        self._captures = self._work.captures[0].data
+        self._option_starts = self._work.captures[0, OPTION_CAPTURES].data
+        self._is_crowded = False
         self._buffers: tuple[Any, ...] = (
             self._scores,
             data,
@@ -53,18 +57,18 @@ class Desk:
         self._kernel = bind(score_request)
 
     def score(self, request: bytes, most_items: int, parameters: Parameters) -> Result:
+        if self._is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
+            forget_members(self._work, self._plan)
+            self._checks.clear()
         size = len(request)
         self._request[:size] = request
         arguments: tuple[Any, ...] = size, most_items, *parameters, *self._buffers
-        problem, items, fields, is_crowded = self._kernel(*arguments)
+        problem, items, fields, self._is_crowded = self._kernel(*arguments)
         check = self._checks.get(fields) if items else NOTHING_AMISS
         if check is None and not problem:
             check = self._checks[fields] = self._check_fields(items)
             if check.unknown:
                 self._kernel(*arguments)
-        if is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
-            forget_members(self._work, self._plan)
-            self._checks.clear()
         if problem == problems.TOO_MANY_ITEMS:
             raise TooLargeError(
                 f"The call is over the limit of {most_items:,} items or "
@@ -74,7 +78,19 @@ class Desk:
             raise RequestError(
                 f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
             )
-        return Result(self._scores[:items].copy(), check, self._captures[POSITION])
+        return Result(self._scores[:items].copy(), check, self._option_starts.tolist())
+
+    def trace(self, position: int) -> Traced:
+        """The features of the one item that was just scored, muted as they were for its score."""
+        slots, seen = np.empty(ROOM, np.uint32), np.empty(ROOM, SIGHTING)
+        origins, plan, work = np.empty((ROOM, 2), np.int32), self._plan, self._work
+        made, sightings = trace_first_item(
+            position, slots, np.empty(ROOM), seen, origins, plan, work
+        )
+        features = self._vocabulary.features
+        names = dict(enumerate(rule_names(features, REQUEST), FIRST_STAND_IN))
+        names |= field_names(work, plan, REQUEST)
+        return Traced(features, self._data, slots[:made], seen[:sightings], origins[:made], names)
 
     def _check_fields(self, items: int) -> FieldCheck:
         """Also mutes unknown fields, whose slots would hold other features' weights."""

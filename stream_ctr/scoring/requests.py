@@ -1,17 +1,21 @@
-"""Checks the parts of a call that the scanner does not: that it has items, and its `k`."""
+"""Checks the parts of a call that the scanner does not: that it has items, and its options."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import orjson
 
 from stream_ctr.errors import RequestError, TooLargeError
+from stream_ctr.features.origins import value_json
+from stream_ctr.features.plan import CAPTURES, FIRST_ID
 from stream_ctr.features.problems import MAX_REQUEST_ITEMS
+from stream_ctr.features.shapes import REQUEST
 
 Fields = Mapping[str, Any]
 
-_NUMBER_OR_NULL = re.compile(rb"null|[-+.eE0-9]+")
 _NEEDS_ITEMS = "items should be a list with a dict of fields for each candidate."
 
 
@@ -33,17 +37,41 @@ def insist_on_items(body: bytes) -> None:
         raise RequestError(_NEEDS_ITEMS)
 
 
-def check_k(k: Any) -> None:
+def check_k(k: Any) -> int | None:
     if k is not None and not (hasattr(k, "__index__") and k >= 0):
         raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.", "k")
+    return None if k is None else int(k)
 
 
-def read_k(body: bytes, at: int) -> int | None:
-    if not at:
+def check_min_score(least: Any) -> float | None:
+    if least is None:
         return None
-    if not (token := _NUMBER_OR_NULL.match(body, at)):
-        raise RequestError("k should be a whole number, 0 or more.", "k")
-    k = orjson.loads(token[0])
-    k = int(k) if isinstance(k, float) and k.is_integer() else k  # JSON has one kind of number
-    check_k(k)
-    return None if k is None else min(int(k), MAX_REQUEST_ITEMS)
+    is_number = isinstance(least, Real) or (isinstance(least, Decimal) and least.is_finite())
+    if not is_number or isinstance(least, bool) or not 0 <= least <= 1:
+        raise RequestError(f"min_score should be a number from 0 to 1, not {least!r}.", "min_score")
+    return float(least)
+
+
+# A body's optional keys, which are arguments of `rank` too, each with the check of its value.
+OPTIONS: dict[str, Callable[[Any], Any]] = {"k": check_k, "min_score": check_min_score}
+# A request has no id, so the scanner's captures of an id's parts find the options as it passes.
+WITH_OPTIONS = replace(REQUEST, ids=tuple(OPTIONS))
+OPTION_CAPTURES = slice(FIRST_ID, FIRST_ID + len(OPTIONS))
+assert OPTION_CAPTURES.stop <= CAPTURES
+
+
+def read_options(body: bytes, starts: list[int]) -> dict[str, Any]:
+    """Those that a scanned body has. `starts` is where each one's value is, or 0."""
+    return {
+        name: check(_read_value(body, at, name))
+        for (name, check), at in zip(OPTIONS.items(), starts, strict=True)
+        if at
+    }
+
+
+def _read_value(body: bytes, at: int, name: str) -> Any:
+    if body[at] in b"[{tf":
+        raise RequestError(f"{name} should be a number.", name)
+    value = orjson.loads(value_json(body, at))
+    # JSON has one kind of number.
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,8 +18,16 @@ from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
 from stream_ctr.features.to_json import to_json
 from stream_ctr.monitoring.figures import state_figures, with_ages
 from stream_ctr.scoring.desk import Result
+from stream_ctr.scoring.explanation import Explanation
 from stream_ctr.scoring.mirror import Mirror
-from stream_ctr.scoring.requests import Fields, as_list, check_k, insist_on_items, read_k
+from stream_ctr.scoring.requests import (
+    Fields,
+    as_list,
+    check_k,
+    check_min_score,
+    insist_on_items,
+    read_options,
+)
 from stream_ctr.scoring.served import Served
 from stream_ctr.scoring.shadow import Shadow
 from stream_ctr.scoring.usage import Usage
@@ -28,6 +36,7 @@ from stream_ctr.scoring.vocabulary import FieldCheck
 logger = logging.getLogger(__name__)
 
 _MOST_LOGGED_FIELDS = 200
+_TOO_LARGE = f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
 
 
 @dataclass(slots=True)
@@ -40,7 +49,7 @@ class Ranked:
 
 class Scored(NamedTuple):
     scores: NDArray[np.float64]
-    order: NDArray[np.intp]  # the best `k` items' indexes; empty unless ranking
+    order: NDArray[np.intp]  # the indexes of the items chosen, best first; empty unless ranking
     version: str
 
 
@@ -97,29 +106,49 @@ class Scorer:
         return self._score(self._served(), request, False).scores
 
     def rank(
-        self, context: Fields | None, items: Iterable[Fields], k: int | None = None
+        self,
+        context: Fields | None,
+        items: Iterable[Fields],
+        k: int | None = None,
+        *,
+        min_score: float | None = None,
     ) -> list[Ranked]:
-        """The best `k` items, or all of them, best first. Ties stay in the order given."""
-        check_k(k)
+        """The best `k` items, or all of them, best first. Ties stay in the order given.
+
+        min_score: leave out the items that score below it, even if that is all of them.
+        """
+        k, min_score = check_k(k), check_min_score(min_score)
         served, candidates = self._served(), as_list(items)
         scores = self._score(
             served, to_json({"context": context, "items": candidates}), True
         ).scores
-        order, version = _best(scores, k), served.version
+        order, version = _best(scores, k, min_score), served.version
         return [
             Ranked(index, score, candidates[index], version)
             for index, score in zip(order.tolist(), scores[order].tolist(), strict=True)
         ]
 
+    def explain(self, context: Fields | None, item: Fields) -> Explanation:
+        """Why an item has the score that `score` gives it: each feature's part of the logit.
+
+        The first call may compile. No call counts in `stats`, and `strict` does not apply.
+        """
+        if not isinstance(item, Mapping):
+            raise RequestError("item should be one candidate's dict of fields.", "item")
+        request = to_json({"context": context, "items": [item]})
+        if len(request) > MAX_REQUEST_BYTES:
+            raise TooLargeError(_TOO_LARGE)
+        return self._served().explain(request)
+
     def score_json(
         self, body: bytes, *, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
     ) -> Scored:
-        """Score `{"context": …, "items": […], "k": …}` without making Python objects of it."""
+        """Score `{"context": …, "items": […]}` and its options, without making objects of it."""
         served = self._served()
-        scores, _, k_at = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
+        scores, _, starts = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
         if not len(scores):
             insist_on_items(body)
-        order = _best(scores, read_k(body, k_at)) if ranking else np.empty(0, np.intp)
+        order = _best(scores, **read_options(body, starts)) if ranking else np.empty(0, np.intp)
         return Scored(scores, order, served.version)
 
     @property
@@ -174,9 +203,7 @@ class Scorer:
         self, served: Served, request: bytes, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
     ) -> Result:
         if len(request) > MAX_REQUEST_BYTES:
-            raise TooLargeError(
-                f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
-            )
+            raise TooLargeError(_TOO_LARGE)
         started = time.perf_counter()
         result = served.score(request, most_items)
         self._usage.record(result.scores, time.perf_counter() - started)
@@ -204,8 +231,11 @@ class Scorer:
                 logger.warning("The field %r %s.", name, complaint)
 
 
-def _best(scores: NDArray[np.float64], k: int | None) -> NDArray[np.intp]:
-    return (-scores).argsort(kind="stable")[:k]
+def _best(
+    scores: NDArray[np.float64], k: int | None = None, min_score: float | None = None
+) -> NDArray[np.intp]:
+    order = (-scores).argsort(kind="stable")[:k]
+    return order if min_score is None else order[scores[order] >= min_score]
 
 
 def _items_unknown(served: Served, check: FieldCheck) -> RequestError:

@@ -9,6 +9,7 @@ from stream_ctr.features.problems import MAX_REQUEST_ITEMS
 from stream_ctr.learner.formulas import Rates, feature_values, served_weights, table_rows
 from stream_ctr.learner.frozen import Frozen, Weights
 from stream_ctr.scoring.desk import Desk, Parameters, Result
+from stream_ctr.scoring.explanation import Explanation, explain
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame
 from stream_ctr.store.state import State, read_weights
@@ -58,14 +59,26 @@ class Served:
             self.vocabulary, self._desks = previous.vocabulary, previous._desks
 
     def score(self, request: bytes, most_items: int = MAX_REQUEST_ITEMS) -> Result:
-        # Taking and returning a desk are atomic, so calls need no lock.
-        try:
-            desk = self._desks.pop()
-        except IndexError:
-            desk = None
-        if desk is None or desk.capacity < len(request):
-            desk = Desk(self.vocabulary, len(request))
+        desk = self._take_desk(len(request))
         try:
             return desk.score(request, most_items, self._parameters)
         finally:
             self._desks.append(desk)
+
+    def explain(self, request: bytes) -> Explanation:
+        """Of a request with one item."""
+        desk, position = self._take_desk(len(request)), self.state.reference_position
+        try:
+            scores, check, _ = desk.score(request, 1, self._parameters)
+            traced = desk.trace(position)
+            return explain(traced, self.frozen, scores.item(), check, position, self.version)
+        finally:
+            self._desks.append(desk)
+
+    def _take_desk(self, size: int) -> Desk:
+        # Taking and returning a desk are atomic, so calls need no lock.
+        try:
+            desk = self._desks.pop()
+        except IndexError:
+            return Desk(self.vocabulary, size)
+        return desk if desk.capacity >= size else Desk(self.vocabulary, size)
