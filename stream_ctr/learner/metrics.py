@@ -64,4 +64,5 @@ def percentiles(histogram: NDArray[np.int64], percents: tuple[int, ...]) -> dict
 
 def score_at(places: NDArray[np.float64], bins: int = BINS) -> NDArray[np.float64]:
     """The predictions at these places along a histogram, where bin `i` runs from `i` to `i + 1`."""
-    return 1 / (1 + np.exp(-(places / bins * 2 - 1) * _LARGEST_LOGIT))
+    scores: NDArray[np.float64] = 1 / (1 + np.exp(-(places / bins * 2 - 1) * _LARGEST_LOGIT))
+    return scores
