@@ -1,0 +1,90 @@
+"""Fills the page's template, and writes it."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from stream_ctr.analysis.report.model_charts import delay_chart, quality_charts, weight_chart
+from stream_ctr.analysis.report.studies import Selection, Tuning
+from stream_ctr.analysis.report.study_charts import selection_chart, tuning_charts
+from stream_ctr.config import describe_time
+from stream_ctr.errors import ConfigError
+from stream_ctr.training.stored import StoredModel
+
+_MARK = b'<meta name="generator" content="stream-ctr report">'
+_MARK_WITHIN = 200  # bytes of the file's start
+
+
+def render(model: StoredModel, tuning: Tuning | None, selection: Selection | None) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+    templates.filters |= {"number": _number, "share": _share, "time": _time, "visible": _visible}
+    state, figures = model.state, model.report()
+    return templates.get_template("page.html").render(
+        model=figures,
+        state=state,
+        slots=len(model.table),
+        last_time=max((point["time"] or 0 for point in figures["curve"]), default=0),
+        fields=sorted(state.fields.items(), key=lambda field: (-field[1], field[0])),
+        rules=state.settings.features.model_dump(mode="json", exclude_defaults=True).get(
+            "fields", {}
+        ),
+        charts=[*quality_charts(model), delay_chart(model)],
+        weight_chart=weight_chart(model),
+        tuning=tuning,
+        tuning_charts=tuning and tuning_charts(tuning),
+        selection=selection,
+        selection_chart=selection and selection_chart(selection),
+    )
+
+
+def check_destination(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise ConfigError(f"There is no folder {path.parent} to write the report in.")
+    if path.is_file():
+        with path.open("rb") as earlier:
+            if _MARK in earlier.read(_MARK_WITHIN):
+                return
+    if os.path.lexists(path):
+        raise ConfigError(
+            f"{path} exists, and is not an earlier report. Give another name, or delete that one."
+        )
+
+
+def write_page(path: Path, page: str) -> None:
+    """The file appears whole or not at all."""
+    check_destination(path)
+    target = path.resolve()
+    try:
+        with TemporaryDirectory(dir=target.parent, prefix=".report") as folder:
+            (written := Path(folder, "report.html")).write_text(page, encoding="utf-8")
+            if target.exists():
+                written.chmod(target.stat().st_mode)
+            written.replace(target)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _number(value: Any, spec: str = ",") -> str:
+    return "\N{EN DASH}" if value is None else format(value, spec)
+
+
+def _share(part: int, whole: int) -> str:
+    """Never rounds a few to none, or most to all."""
+    text = f"{part / max(whole, 1):.1%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text) if 0 < part < whole else text
+
+
+def _time(time: int) -> str:
+    return describe_time(time).replace("T", " ").replace("Z", " UTC")
+
+
+def _visible(name: str) -> str:
+    """A name may hold control characters, which would vanish or reorder the text around them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
