@@ -1,0 +1,1 @@
+"""`select`: which fields and crosses are worth learning. Start at `study.py`."""
