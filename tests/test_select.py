@@ -115,8 +115,18 @@ def test_prune_drops_what_the_learner_cannot_use():
     # All of `year` falls in one of the model's buckets.
     columns = {"year": (1700.5 + year).round(6), "colour": text(colour)}
     columns["y"] = draw_labels(year + colour, 0.3)
-    verdicts = by_field(select(columns, "--prune"), "verdict")
-    assert verdicts == {"year": "pruned", "colour": "selected"}
+    report = select(columns, "--prune")
+    assert by_field(report, "verdict") == {"year": "pruned", "colour": "selected"}
+    assert "context.year falls in one bucket" in report["warnings"][-1]
+
+
+def test_keeps_a_stand_in_without_which_the_learner_does_clearly_worse():
+    random = np.random.default_rng(5)
+    year = 1700 + random.normal(size=6000)
+    columns = {"year": year.round(6), "era": text((year + random.normal(size=6000)) // 2)}
+    report = select(columns | {"y": draw_labels(year - 1700, 0.3)})
+    assert by_field(report, "verdict")["era"] == "selected, as it helps the learner"
+    assert report["test"]["selected"]["auc"] > 0.6
 
 
 def shop_events(rows=8000):

@@ -17,6 +17,7 @@ from stream_ctr.analysis.selection.crosses import allowed_crosses
 from stream_ctr.analysis.selection.path import knee, l1_path
 from stream_ctr.analysis.selection.screening import screen
 from stream_ctr.analysis.selection.search import DOUBT, search, stability, with_fields
+from stream_ctr.analysis.selection.stepwise import Stepwise
 from stream_ctr.analysis.selection.views import Field, Term, describe
 from stream_ctr.config import ModelSettings
 from stream_ctr.errors import InputError
@@ -42,13 +43,14 @@ def select_fields(logs: Logs, show: Show, *, most_rows: int | None, prune: bool)
     if not set(data.fields) - {"position"}:
         raise InputError("The logs have no fields to choose from. See `stream-ctr check`.")
     earlier = data.take(slice(len(learned) + len(held_out)))
-    warnings = []
+    warnings: list[str] = []
     if (rarer := int(np.bincount(earlier.labels).min())) < _FEW_CLICKS:
         warnings.append(
             f"The rarer label has only {rarer:,} examples to choose by, so weak fields will be missed."
         )
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         terms, report = _choose(earlier, learned, held_out, config, prune, pool, show)
+        warnings += report.pop("warnings")
         show(0.9, "Trying the choice")
         compared = _compare(earlier, test, terms, config, pool, warnings)
     for warning in warnings:
@@ -80,21 +82,26 @@ def _choose(
     pending_path = pool.submit(l1_path, whole, len(learned))
     stable, path = stability(whole, pool), pending_path.result()
     at_knee = path[knee(path)].terms
-    terms = shortlist = with_fields(
+    evident = with_fields(
         term
         for term, evidence in whole.found.items()
         if evidence >= whole.bars[len(term)] + DOUBT
         or (term in at_knee and stable[term] >= _STABLE)
     )
-    show(0.75, "Shuffling")
-    contenders = with_fields(whole.found) | {term for term in at_knee if len(term) == 1}
+    show(0.7, "Checking with the learner")
+    stepwise, left_out = Stepwise(earlier, settings, pool), with_fields(zip(fields)) - evident
+    spares = {term for term in left_out if alone[term[0]] > whole.bars[1]}
+    terms = shortlist = stepwise.restore(evident, left_out, spares) if spares else evident
+    contenders = with_fields([*whole.found, *terms]) | {term for term in at_knee if len(term) == 1}
     rises = trials.permutation_importance(learned, held_out, contenders, settings, pool)
     if prune:
         show(0.8, "Pruning")
-        terms = trials.prune(earlier, shortlist, settings, pool)
+        terms = stepwise.prune(shortlist)
     gains = pending_gains.result()
 
     def verdict(term: Term) -> str:
+        if term in terms - evident:
+            return "selected, as it helps the learner"
         if term in terms:
             return "selected" if term in whole.found else "selected for a cross"
         if term in shortlist:
@@ -137,6 +144,12 @@ def _choose(
             for l1, kept, losses in path
         ],
         "knee": knee(path),
+        "warnings": [
+            f"Nearly all of {name} falls in one bucket, so the model can make little of it. Give "
+            "it edges in the config, as `stream-ctr check --numbers quantiles` does."
+            for name, field in fields.items()
+            if (name,) in evident and field.is_squeezed and name not in settings.features.fields
+        ],
         "hint": gain.HINT if gains is None else None,
     }
 

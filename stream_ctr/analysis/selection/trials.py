@@ -66,27 +66,6 @@ def permutation_importance(
     return dict(zip(terms, pool.map(rise, terms), strict=True))
 
 
-def prune(data: Dataset, terms: set[Term], settings: ModelSettings, pool: Executor) -> set[Term]:
-    """Backward elimination: drop terms while the progressive loss does not clearly rise."""
-
-    def losses_of(kept: set[Term]) -> Floats:
-        return losses(learn(data, kept, settings)[1], data.labels)
-
-    def harm(without: Floats) -> float:
-        return float((without - current).mean()) - standard_error(without - current)
-
-    current, tested = losses_of(terms), set[Term]()
-    # A field can go only after its crosses.
-    while free := sorted(t for t in terms - tested if not any({*t} < {*other} for other in terms)):
-        tested.update(free)
-        harms = list(map(harm, pool.map(losses_of, [terms - {term} for term in free])))
-        for term in (term for size, term in sorted(zip(harms, free, strict=True)) if size <= 0):
-            without = losses_of(terms - {term})  # again, as its stand-in may just have gone
-            if harm(without) <= 0:
-                terms, current = terms - {term}, without
-    return terms
-
-
 def _batches(data: Dataset, terms: Collection[Term], slots_in_table: int) -> Iterator[Examples]:
     """Each batch is good until the next is asked for."""
     index = {name: place for place, name in enumerate(data.fields)}

@@ -45,6 +45,13 @@ class Field:
     scanned: list[View]  # enough to notice a cross
     crossed: list[View]  # enough to fit one
 
+    @property
+    def is_squeezed(self) -> bool:
+        """Whether it is a decimal whose spread the model's buckets are too wide to see."""
+        if self.values in self.scanned:
+            return False
+        return bool(_commonest_share(self.values) > 0.9 > 0.5 > _commonest_share(self.alone[-1]))
+
 
 def describe(name: str, column: Column, rows: int) -> Field:
     counts = np.bincount(column.rows, minlength=rows)
@@ -100,6 +107,11 @@ def cross(left: View, right: View, rows: int) -> View:
     if left.levels * right.levels > rows:
         codes = np.unique(codes, return_inverse=True)[1]
     return _view(left.term + right.term, codes, owners)
+
+
+def _commonest_share(view: View) -> float:
+    counts = np.bincount(view.codes)[ABSENT + 1 :]
+    return float(counts.max() / counts.sum())
 
 
 def _view(term: Term, codes: NDArray[Any], rows: Codes = _NO_ROWS) -> View:
