@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from stream_ctr.backfill.file_log import open_files
-from stream_ctr.backfill.logs import Piece
+from stream_ctr.backfill.logs import Log, Piece
 from stream_ctr.backfill.run import OnBatch, OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, ModelSettings
 from stream_ctr.errors import InputError
@@ -25,6 +25,14 @@ class Logs(NamedTuple):
     on_progress: OnProgress | None = None
 
 
+class _Run(Run):
+    on_log: Callable[[Log], None]
+
+    def _learn_log(self, log: Log) -> None:
+        self.on_log(log)
+        super()._learn_log(log)
+
+
 def read_labelled(
     logs: Logs,
     settings: ModelSettings,
@@ -32,8 +40,11 @@ def read_labelled(
     *,
     inspect: bool = False,
     has_enough: Callable[[], bool] = lambda: False,
+    on_log: Callable[[Log], None] = lambda _: None,
 ) -> dict[str, Any]:
     """Hand over each batch once it is joined. Duplicates stay in it, without a label.
+
+    `on_log` gets each impression log before its batches.
 
     Returns what was read: the counts of `examples`, `positives`, `duplicates` and `rejected`, and
     the `warnings`.
@@ -50,7 +61,8 @@ def read_labelled(
 
     # The logs are the user's, and a study loses nothing of them: no file is made unless asked for.
     rejects = rejects_file(config.rejects) if config.rejects else Rejects("the count", list.clear)
-    run = Run(model, None, config, (), rejects, runtime, take, logs.on_progress, inspect=inspect)
+    run = _Run(model, None, config, (), rejects, runtime, take, logs.on_progress, inspect=inspect)
+    run.on_log = on_log
     with closing(rejects), closing(run):
         run.learn(*files)
     if run.damaged:
