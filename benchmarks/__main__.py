@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import accuracy, latency, live, memory, rank, replay, service, switching
+from benchmarks import accuracy, latency, live, memory, rank, replay, service, switching, tune
 from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "latency": latency,
     "http": service,
     "switching": switching,
+    "tune": tune,
 }
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 from benchmarks.data.logs import Logs
 from benchmarks.report import expect
@@ -11,11 +12,17 @@ NAME = "Vowpal Wabbit"
 FTRL = ("--ftrl", "-b", "22", "--loss_function", "logistic")
 
 
-def replay(logs: Logs, *options: str, model: Argument = "model") -> Run:
+def replay(logs: Logs, *options: str, model: Argument | None = "model") -> Run:
     """Given -d, the package runs the C++ driver and its parser thread, with no Python per row."""
+    saving = ("-f", model) if model else ()
     process = time_process(
-        [sys.executable, "-m", "vowpalwabbit", *FTRL, *options, "-d", logs.joined, "-f", model]
+        [sys.executable, "-m", "vowpalwabbit", *FTRL, *options, "-d", logs.joined, *saving]
     )
     summary = dict(re.findall(r"^(.+) = (\S+)$", process.stderr, re.MULTILINE))
     expect(f"Events learned by {NAME}", int(summary["number of examples"]), logs.events)
     return Run(process.seconds, process.peak_mb, float(summary["average loss"]))
+
+
+def replay_cached(logs: Logs, cache: Path, *options: str) -> Run:
+    """The first run parses the rows and writes `cache`. Later ones read only that."""
+    return replay(logs, "--cache_file", str(cache), *options, model=None)
