@@ -1,0 +1,35 @@
+"""One frozen model on logs, or two side by side: overall, and by the values of a field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stream_ctr.analysis.groups import read_column
+from stream_ctr.analysis.intervals import CONFIDENCE, FIGURES, compare
+from stream_ctr.analysis.judging import judge, saying_things_once
+from stream_ctr.analysis.reading import Logs
+from stream_ctr.analysis.subjects import Subject
+
+
+def evaluate(
+    logs: Logs, subjects: Sequence[Subject], by: str | None, seed: int, *, include_learned: bool
+) -> dict[str, Any]:
+    with saying_things_once():
+        column = read_column(logs, by) if by else None  # first, as its name may be wrong
+        judged = judge(logs, subjects, include_learned=include_learned)
+    rows, predictions = judged.predictions[0], [each.probabilities for each in judged.predictions]
+    overall = compare(predictions, rows.labels, seed)
+    for subject, figures in zip(judged.subjects, overall["models"], strict=True):
+        figures |= {"model": subject.name, "version": subject.version}
+    groups = [
+        {"value": value}
+        | compare([each[chosen] for each in predictions], rows.labels[chosen], seed)
+        for value, chosen in (column.groups(rows.places) if column else ())
+    ]
+    return {
+        **{name: overall["models"][0][name] for name in ("model", "version", *FIGURES)},
+        **overall,
+        "confidence": CONFIDENCE,
+        "by": column.name if column else None,
+        "groups": groups,
+        **judged.figures(),
+    }

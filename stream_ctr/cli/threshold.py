@@ -1,0 +1,112 @@
+import math
+from typing import Annotated, Any
+
+import typer
+
+from stream_ctr.cli import options, studies
+from stream_ctr.cli.columns import columns
+from stream_ctr.cli.output import print_json, printable
+from stream_ctr.cli.progress import progress_bar
+from stream_ctr.errors import ConfigError
+
+
+def threshold(
+    logs: studies.Files,
+    clicks: options.Clicks = None,
+    label: options.Label = None,
+    item: options.Item = None,
+    ignore: options.Ignore = None,
+    cost_fp: Annotated[
+        float | None, typer.Option(metavar="COST", help="Of showing an item that is not clicked.")
+    ] = None,
+    cost_fn: Annotated[
+        float | None, typer.Option(metavar="COST", help="Of dropping one that would be clicked.")
+    ] = None,
+    min_precision: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of the items kept, to be clicked.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of the clicks, to be kept.")
+    ] = None,
+    store: options.Store = None,
+    model: options.Model = None,
+    config: options.ConfigFile = None,
+    window: options.Window = None,
+    no_guard: options.NoGuard = False,
+    as_json: options.Json = False,
+) -> None:
+    """Choose a minimum score for `rank`, from the costs of errors or a bound on precision or recall."""
+    for flag, cost in (("--cost-fp", cost_fp), ("--cost-fn", cost_fn)):
+        if cost is not None and not 0 < cost < math.inf:
+            raise ConfigError(f"{flag} should be a number above 0, not {cost:g}.")
+    for flag, share in (("--min-precision", min_precision), ("--min-recall", min_recall)):
+        if share is not None and not 0 < share <= 1:
+            raise ConfigError(
+                f"{flag} should be above 0 and at most 1, such as 0.8, not {share:g}."
+            )
+    costs = (cost_fp or 1.0, cost_fn or 1.0) if cost_fp or cost_fn else None
+    if not (costs or min_precision or min_recall):
+        raise ConfigError(
+            "Say what the cut-off is for: --cost-fp 1 --cost-fn 20, --min-precision 0.2 or "
+            "--min-recall 0.9, for example."
+        )
+    with progress_bar() as show:
+        studied = studies.study_logs(
+            logs,
+            clicks,
+            label,
+            item,
+            ignore,
+            config,
+            window,
+            no_guard,
+            show,
+            store=store,
+            model=model,
+        )
+        from stream_ctr.analysis.cutoffs import Goal, find_threshold
+        from stream_ctr.analysis.subjects import own_subject
+        from stream_ctr.config import DEFAULT_STORE
+        from stream_ctr.store import open_store
+
+        with open_store(studied.config.store or DEFAULT_STORE) as opened:
+            subjects = own_subject(opened, studied.config, as_served=True)
+        result = find_threshold(studied, subjects, Goal(costs, min_precision, min_recall))
+    if as_json:
+        print_json(result)
+        return
+    print(*map(printable, _lines(result)), sep="\n")
+
+
+def _lines(result: dict[str, Any]) -> list[str]:
+    chosen, test, cutoff = result["choose"], result["test"], result["threshold"]
+    matrix = [
+        ("", "clicked", "not clicked"),
+        ("kept", f"{test['true_positives']:,}", f"{test['false_positives']:,}"),
+        ("dropped", f"{test['false_negatives']:,}", f"{test['true_negatives']:,}"),
+    ]
+    lines = [
+        *result["notes"],
+        f"Cut-off {cutoff}, chosen on {chosen['examples']:,} examples: {_rates(chosen)}.",
+        f"On the {test['examples']:,} after them: {_rates(test)}.",
+        "",
+        *columns(matrix),
+        "",
+    ]
+    if "cost" in test:
+        lines.append(
+            f"It costs {test['cost']:,.10g} there, against {test['cost_keeping_all']:,.10g} for "
+            f"keeping everything and {test['cost_keeping_none']:,.10g} for keeping nothing."
+        )
+    if not test["meets_bounds"]:
+        lines.append("That misses the bound. If it is strict, ask for a little more than you need.")
+    if cutoff == 1:
+        lines.append("At these costs no item is worth showing.")
+    return [*lines, f"Use it as scorer.rank(context, items, min_score={cutoff})."]
+
+
+def _rates(figures: dict[str, Any]) -> str:
+    precision = (
+        "nothing kept" if figures["precision"] is None else f"precision {figures['precision']:.4f}"
+    )
+    return f"{precision}, recall {figures['recall']:.4f}"
