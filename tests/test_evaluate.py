@@ -64,6 +64,14 @@ def test_intervals_are_paired_and_as_wide_as_chance():
     assert np.ptp(result["difference"]["intervals"]["log_loss"]) < widths["log_loss"] / 50
 
 
+def test_the_interval_of_an_auc_holds_it_when_most_scores_are_tied():
+    chance = np.random.default_rng(0)
+    scores = np.where(chance.random(100_000) < 0.003, 0.01, 0.1)
+    labels = (chance.random(100_000) < scores).astype(np.int8)
+    (figures,) = compare([scores], labels, seed=0)["models"]
+    assert 0.5 < figures["intervals"]["auc"][0] < figures["auc"] < figures["intervals"]["auc"][1]
+
+
 @pytest.mark.parametrize("remembered", [10_000, 100])
 def test_learned_events_are_left_out_of_any_file(remembered):
     train(join={"remembered_ids": remembered})

@@ -74,7 +74,8 @@ def _tally(probabilities: Floats, labels: NDArray[np.int8]) -> tuple[Floats, Flo
     metrics, runs = Metrics(), _run_of_each(len(labels))
     losses, bins = metrics.add(probabilities, labels)
     counts = np.bincount(bins, minlength=BINS)
-    ranks = ((counts.cumsum() - counts) * _RANKS // len(labels))[bins]
+    # By their middles, so that a score which very many rows share is not merged with the next.
+    ranks = ((counts.cumsum() - (counts + 1) // 2) * _RANKS // len(labels))[bins]
     cells = 2 * (runs * _RANKS + ranks) + labels
     histograms = np.bincount(cells, minlength=2 * _RANKS * (runs[-1] + 1)).reshape(-1, 2 * _RANKS)
     sums = np.bincount(runs, losses), np.bincount(runs, probabilities)
