@@ -24,7 +24,13 @@ def render(model: StoredModel, tuning: Tuning | None, selection: Selection | Non
         autoescape=True,
         undefined=StrictUndefined,
     )
-    templates.filters |= {"number": _number, "share": _share, "time": _time, "visible": _visible}
+    templates.filters |= {
+        "counted": _counted,
+        "number": _number,
+        "share": _share,
+        "time": _time,
+        "visible": _visible,
+    }
     state, figures = model.state, model.report()
     return templates.get_template("page.html").render(
         model=figures,
@@ -73,6 +79,10 @@ def write_page(path: Path, page: str) -> None:
 
 def _number(value: Any, spec: str = ",") -> str:
     return "\N{EN DASH}" if value is None else format(value, spec)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _share(part: int, whole: int) -> str:

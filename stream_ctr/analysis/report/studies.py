@@ -26,9 +26,22 @@ class Trial(_Part):
     examples: Count
 
 
+class Judged(_Part):
+    log_loss: Amount
+
+
+class LaterTest(_Part):
+    """Of the best settings beside those that the search began with."""
+
+    present: Judged
+    best: Judged
+    beyond_chance: bool
+
+
 class Tuning(_Part):
     trials: list[Trial] = Field(min_length=1)
     best: Trial
+    test: LaterTest | None = None
 
     @property
     def finalists(self) -> list[Trial]:
@@ -46,6 +59,7 @@ class Step(_Part):
 class Evidence(_Part):
     field: str
     selected: bool
+    verdict: str = ""
     stability: float | None = None
     permutation: float | None = None
     gain: float | None = None
@@ -56,6 +70,7 @@ class Selection(_Part):
     path: list[Step]
     knee: Count | None
     evidence: list[Evidence]
+    cross_evidence: list[Evidence] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check_knee(self) -> Self:

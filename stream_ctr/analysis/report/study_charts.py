@@ -19,7 +19,7 @@ from stream_ctr.analysis.report.drawing import (
 from stream_ctr.analysis.report.studies import Selection, Trial, Tuning
 
 _PENALTIES = {
-    "None": (GREY, "s"),
+    "No penalty": (GREY, "s"),
     "Lasso": (ORANGE, "^"),
     "Ridge": (GREEN, "D"),
     "Elastic net": (PURPLE, "o"),
