@@ -156,7 +156,7 @@ class _RowModel(Model):
         self._item, self._lock = item, threading.Lock()
         self._steps = StepLearner(state.settings.learner, self.table, state.warm_up)
         # By whether they are for learning, and by the rows' layout.
-        self._encoders: dict[tuple[bool, Names, Names], RecordEncoder] = {}
+        self._encoders: dict[tuple[bool, tuple[Names, Names]], RecordEncoder] = {}
         self._probabilities: list[float] = []
         self._labels: list[int] = []
 
@@ -193,9 +193,9 @@ class _RowModel(Model):
             return version
 
     def _encode(self, row: Row, label: int, *, is_learned: bool) -> Examples:
-        key = is_learned, *_layout(row, self._item)
+        key = is_learned, _layout(row, self._item)
         if not (encoder := self._encoders.get(key)):
-            features, shape = self.state.settings.features, _shape(*key[1:])
+            features, shape = self.state.settings.features, _shape(*key[1])
             encoder = self._encoders[key] = RecordEncoder(features, shape, counts_fields=is_learned)
         problem, example = encoder.encode_one(record := to_json({"x": row, "y": label}))
         if problem:
@@ -212,7 +212,7 @@ class _RowModel(Model):
         self.count_labels(rows)
         state.counters.impressions = state.positions[NO_POSITION] = state.counters.learned
         state.warm_up = tuple(self._steps.warm_up.tolist())
-        learning = (each for (is_learned, _, _), each in self._encoders.items() if is_learned)
+        learning = (each for (is_learned, _), each in self._encoders.items() if is_learned)
         self.note_fields(sum((each.take_census() for each in learning), Counter()), len(rows))
         self._probabilities, self._labels = [], []
 
@@ -228,9 +228,11 @@ def _layout(row: Row, item: Names) -> tuple[Names, Names]:
     """
     if not isinstance(row, dict) and not isinstance(row, Mapping):  # the first is much faster
         raise RequestError(f"A row is a dict of fields, not a {type(row).__name__}.")
-    if not all(map(row.__contains__, item)):
+    if item and not all(map(row.__contains__, item)):
         columns = dict.fromkeys(map(str, row), False)
         item = tuple(find_column(name, columns) for name in item)
+    if "context" not in row and "item" not in row:
+        return item, ()
     held = [side for side in SIDES if row.get(side) is not None]
     return item, tuple(side for side in held if not isinstance(row[side], Mapping))
 
