@@ -15,7 +15,7 @@ from stream_ctr.analysis.report import series
 from stream_ctr.join import delays
 from stream_ctr.learner.metrics import Metrics
 from tests.events import traffic, write_log
-from tests.logs import cli, cli_json, learn
+from tests.logs import cli, cli_json, labelled_rows, learn, write_table
 
 NAMES = ["<script>alert(1)</script>", "$x^$", "価格", "{{ 7 * 7 }}", '"><img src=x>', "long" * 60]
 TRIAL = {"alpha": 0.1, "beta": 1, "l1": 0, "l2": 0, "penalty": NAMES[0], "log_loss": 0.31234}
@@ -99,6 +99,22 @@ def test_names_stay_text_and_only_comparable_trials_are_shown():
     assert "0.31234" in page.text
     assert "0.11111" not in page.text
     assert "not trained with the chosen settings" in page.text
+
+
+def test_it_reads_what_tune_and_select_print():
+    logs = write_table("rows.csv", labelled_rows(3000)), "--label", "y", "--item", "sku"
+    save([])
+    tuning, selection = cli_json("tune", *logs), cli_json("select", *logs)
+    cli(
+        "report",
+        *("--tuning", write_json("t.json", tuning)),
+        *("--selection", write_json("s.json", selection)),
+    )
+    page = Page()
+    assert f"{tuning['best']['log_loss']:.5f}" in page.text
+    assert f"log loss of {tuning['test']['best']['log_loss']:.5f}" in page.text
+    assert {"context.user", "item.sku"} <= set(page.texts)
+    assert "Loss by size" in page.charts
 
 
 @pytest.mark.filterwarnings("error")

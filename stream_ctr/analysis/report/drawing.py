@@ -50,7 +50,7 @@ class Chart(NamedTuple):
 
 def chart(title: str, reading: str, draw: Callable[[Axes], None]) -> Chart:
     with matplotlib.style.context(["default", _STYLE]):
-        figure = Figure(figsize=(5.2, 3.2), layout="constrained")
+        figure = Figure(figsize=(4.8, 3.0), layout="constrained")
         draw(axes := figure.subplots())
         if axes.get_legend_handles_labels()[0]:
             axes.legend(
