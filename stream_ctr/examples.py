@@ -26,7 +26,8 @@ EXAMPLE = np.dtype(
         ("plain", "i2"),  # how many features of each class it has
         ("linear", "i2"),
         ("crossed", "i2"),
-        ("label", "i1"),
+        ("label", "i1"),  # whether it had any outcome
+        ("outcome", "i1"),  # the furthest that it had, from 1; in a click, its own
     ],
     align=True,
 )

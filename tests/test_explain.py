@@ -116,7 +116,7 @@ def test_a_minimum_score_keeps_those_at_or_above_it(scorer):
         assert scorer.rank(USER, ITEMS, k, min_score=least) == everything[:kept]
         items = [item | {"min_score": 1} for item in ITEMS]
         body = orjson.dumps({"min_score": least, "context": USER, "items": items, "k": k})
-        order = scorer.score_json(body, ranking=True).order
+        order = scorer.score_json(body, ranking=True).order.indexes
         assert order.tolist() == [ranked.index for ranked in everything[:kept]]
 
 

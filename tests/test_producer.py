@@ -76,7 +76,7 @@ def counts(producer):
 
 
 def page(*items):
-    return [Ranked(index, 0.5 / (index + 1), item, "v1") for index, item in enumerate(items)]
+    return [Ranked(index, 0.5 / (index + 1), item, "v1", 1.0) for index, item in enumerate(items)]
 
 
 def nested(levels):

@@ -221,7 +221,9 @@ def test_a_json_body_ranks_as_the_objects_do(scorer, k, kept):
     body = f'{{"k": 3, "items": {items}, "k" : {k} , "context": {{"user": "u1"}}}}'
     scored = scorer.score_json(body.encode(), ranking=True)
     assert scored.scores.tolist() == scorer.score(USER, ITEMS).tolist()
-    assert scored.order.tolist() == [ranked.index for ranked in scorer.rank(USER, ITEMS, kept)]
+    assert scored.order.indexes.tolist() == [
+        ranked.index for ranked in scorer.rank(USER, ITEMS, kept)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,9 @@ class _Sample:
         self._config, self._inspect = config, inspect
         # Crosses would only take time and memory here.
         features = config.features.model_copy(update={"crosses": ()})
-        encoder_for = functools.lru_cache(1)(functools.partial(Encoder, features))
+        encoder_for = functools.lru_cache(1)(
+            functools.partial(Encoder, features, outcomes=config.learner.outcomes)
+        )
         for log in logs:
             try:
                 for piece in log.pieces(Taken(set(), {}), from_start=True):

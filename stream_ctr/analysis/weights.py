@@ -19,6 +19,7 @@ from stream_ctr.errors import ConfigError
 from stream_ctr.examples import UNLABELLED
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.features.plan import lineage
+from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.logit import LARGEST_LOGIT
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.naming import Traced, settings_of
@@ -48,7 +49,9 @@ def named_weights(
     min_support: int,
     fields: Sequence[str] = (),
     most_rows: int | None = None,
+    outcome: str | None = None,
 ) -> dict[str, Any]:
+    model = served.of_outcome(outcome)
     features, wanted = served.state.settings.features, _check_fields(served, fields)
 
     def is_wanted(field: str) -> bool:
@@ -62,11 +65,11 @@ def named_weights(
         parts = encoded.examples.slots, encoded.sightings, encoded.origins, encoded.member_names
         tally.add(batch, Traced(features, piece.raw.data, *parts))
 
-    sieve = Sieve(len(served.weights), min_support, is_wanted, is_category)
+    sieve = Sieve(len(model.weights[0]), min_support, is_wanted, is_category)
     read = _read(served, logs, 0, most_rows or math.inf, lambda _, batch: sieve.add(batch))
-    strong, floor = _strongest_slots(served, sieve.holds, 2 * top + _SPARE_SLOTS)
+    strong, floor = _strongest_slots(model, sieve.holds, 2 * top + _SPARE_SLOTS)
     numbers = np.flatnonzero(sieve.holds & NUMBER)
-    tally = Tally(np.concatenate([strong, numbers[:_MOST_NUMBER_SLOTS]]), sieve, served.weights)
+    tally = Tally(np.concatenate([strong, numbers[:_MOST_NUMBER_SLOTS]]), sieve, model.weights[0])
     # The first reading has given the warnings, and kept the rejects.
     again = logs._replace(config=logs.config.model_copy(update={"rejects": None}))
     preflight.logger.addFilter(quiet := logging.Filter("nothing"))
@@ -75,7 +78,7 @@ def named_weights(
     finally:
         preflight.logger.removeFilter(quiet)
 
-    rows = [row for row in _rows(served, tally, min_support) if any(map(is_wanted, row["fields"]))]
+    rows = [row for row in _rows(model, tally, min_support) if any(map(is_wanted, row["fields"]))]
     # Below the floor, stronger features may lie in slots that were not counted.
     listed = [row for row in rows if row["weight"] and abs(row["weight"]) >= floor]
     listed.sort(key=lambda row: (-abs(row["weight"]), row["name"]))
@@ -94,7 +97,7 @@ def named_weights(
         "model": served.state.model,
         "version": served.version,
         **read,
-        "bias": float(served.weights[-1]),
+        "bias": float(model.weights[0][-1]),
         "min_support": min_support,
         "weights": listed[:top],
         "numbers": _by_number(rows),
@@ -138,10 +141,10 @@ def _read(
 
 
 def _strongest_slots(
-    served: Served, holds: NDArray[np.uint8], most: int
+    model: Frozen, holds: NDArray[np.uint8], most: int
 ) -> tuple[NDArray[np.intp], float]:
     """With the strongest effect that is left out, or 0."""
-    weights, plain_value, cross_value = served.frozen
+    (weights,), plain_value, cross_value = model
     slots = np.flatnonzero(holds)
     slots = slots[weights[slots] != 0]
     kinds = holds[slots]
@@ -153,8 +156,8 @@ def _strongest_slots(
     return slots[order[:most]], float(effects[order[most]])
 
 
-def _rows(served: Served, tally: Tally, min_support: int) -> list[Row]:
-    weights, plain_value, cross_value = served.frozen
+def _rows(model: Frozen, tally: Tally, min_support: int) -> list[Row]:
+    (weights,), plain_value, cross_value = model
     counts = tally.counts[(-tally.counts["support"]).argsort(kind="stable")].tolist()
     in_slot: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for key, slot, _, support, *_ in counts:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ctr.backfill.logs import Log, Piece
-from stream_ctr.config import FeatureSettings
+from stream_ctr.config import ModelSettings
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.problems import BLANK
 from stream_ctr.features.shapes import Shape
@@ -34,8 +34,8 @@ def find_rejects(log: Log, piece: Piece, encoded: Encoded, encoder: Encoder) -> 
 
 
 class LogReader:
-    def __init__(self, features: FeatureSettings) -> None:
-        self._features = features
+    def __init__(self, settings: ModelSettings) -> None:
+        self._features, self._outcomes = settings.features, settings.learner.outcomes
         self._local = threading.local()
         self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
         self._pool = ThreadPoolExecutor(self._threads)
@@ -43,7 +43,8 @@ class LogReader:
     def encoder(self, shape: Shape) -> Encoder:
         """This thread's own."""
         if getattr(self._local, "shape", None) != shape:
-            self._local.shape, self._local.encoder = shape, Encoder(self._features, shape)
+            self._local.shape = shape
+            self._local.encoder = Encoder(self._features, shape, self._outcomes)
         encoder: Encoder = self._local.encoder
         return encoder
 

@@ -63,7 +63,7 @@ class Run:
         self._counters, self._join = state.counters, state.settings.join
         self._before = state.counters.model_copy()
         self._taken = Taken(model.files, state.replayed_offsets)
-        self._reader = LogReader(state.settings.features)
+        self._reader = LogReader(state.settings)
         # The logs are complete, so their clicks need not outlive this run.
         self._joiner = Joiner(self._join, seen, IdLog(), model.delays)
         self._coverage = Coverage(state.backfill, seen, self._join.remembered_ids)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import orjson
 import typer
 
-from stream_ctr.cli import options
+from stream_ctr.cli import options, studies
 from stream_ctr.cli.output import print_json, printable
 from stream_ctr.cli.progress import progress_bar
 from stream_ctr.errors import ConfigError
@@ -33,6 +33,7 @@ def explain(
     top: Annotated[
         int, typer.Option(metavar="N", min=1, help="How many contributions. --json has all.")
     ] = 15,
+    outcome: studies.Outcome = None,
     clicks: options.Clicks = None,
     label: options.Label = None,
     ignore: options.Ignore = None,
@@ -68,7 +69,10 @@ def explain(
                 for where, position, shown_to, shown in islice(found, 1 if identity else first)
             ]
     explained = [
-        (case, served.explain(to_json({"context": case["context"], "items": [case["item"]]})))
+        (
+            case,
+            served.explain(to_json({"context": case["context"], "items": [case["item"]]}), outcome),
+        )
         for case in cases
     ]
     if as_json:

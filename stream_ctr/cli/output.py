@@ -134,6 +134,11 @@ def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("Recent", lately and f"{lately} (last {recent['examples']:,})"),
         ("", figures(recent, "served_calibration")),
         ("Scores", ", ".join(f"{p} {score:.3g}" for p, score in recent["scores"].items())),
+        *(
+            ("Outcome", f"{name}: {report['outcomes_reached'][name]:,}, calibration {ratio:.4f}")
+            for name, ratio in report["outcome_calibration"].items()
+            if ratio is not None
+        ),
         ("Weights", table),
         *(("Alert", alert) for alert in report["alerts"]),
     ]

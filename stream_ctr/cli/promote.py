@@ -14,7 +14,7 @@ from stream_ctr.errors import ConfigError
 def promote(
     name: Name,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if it knows none of the served item fields.")
+        bool, typer.Option("--force", help="Even if it lacks the served item fields or outcomes.")
     ] = False,
     store: options.Store = None,
     config: options.ConfigFile = None,

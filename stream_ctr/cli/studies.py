@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Files = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders or globs.", show_default=False)
 ]
+Outcome = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="In a model with several outcomes. Default: the first."),
+]
 Rows = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Use only the first N examples.")
 ]

@@ -26,6 +26,7 @@ def weights(
         list[str] | None,
         typer.Option(metavar="NAME", help="Only this field, those under it, and their crosses."),
     ] = None,
+    outcome: studies.Outcome = None,
     rows: studies.Rows = None,
     store: options.Store = None,
     model: options.Model = None,
@@ -54,7 +55,13 @@ def weights(
         served = load_served(files.config.store or DEFAULT_STORE, files.config.model)
         fields = [name.strip() for names in field or () for name in names.split(",")]
         found = named_weights(
-            served, files, top=top, min_support=min_support, fields=fields, most_rows=rows
+            served,
+            files,
+            top=top,
+            min_support=min_support,
+            fields=fields,
+            most_rows=rows,
+            outcome=outcome,
         )
     if as_json:
         print_json(found)

@@ -19,6 +19,7 @@ from stream_ctr.config.section import Section, suggest
 from stream_ctr.config.settings import (
     DEFAULT_MODEL,
     DEFAULT_STORE,
+    NO_OUTCOME,
     Config,
     FeatureSettings,
     FieldSettings,
@@ -36,6 +37,7 @@ __all__ = [
     "DEFAULT_STORE",
     "HOUR",
     "MINUTE",
+    "NO_OUTCOME",
     "SECOND",
     "Config",
     "EventSettings",

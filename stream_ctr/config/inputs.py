@@ -43,6 +43,7 @@ class EventSettings(Section):
     label: Path | None = None
     click_id: OneOrMore = ("impression_id",)
     click_ts: Path | None = None
+    outcome: Path | None = None
     type: Path | None = None
     impression_type: OneOrMore = ("impression",)
     click_type: OneOrMore = ("click",)

@@ -21,6 +21,8 @@ from stream_ctr.config.section import Section
 
 DEFAULT_STORE = "stream-ctr.db"
 DEFAULT_MODEL = "default"
+NO_OUTCOME = "none"
+MAX_OUTCOMES = 8
 
 
 def fold_case(name: str) -> str:
@@ -43,6 +45,7 @@ def _check_model_name(name: str) -> str:
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 FieldName = Annotated[str, AfterValidator(_check_field_name)]
+OutcomeName = Annotated[str, Field(min_length=1, max_length=100)]
 ModelName = Annotated[str, AfterValidator(_check_model_name)]
 
 
@@ -85,6 +88,19 @@ class LearnerSettings(Section):
     beta: float = Field(default=0.3, ge=0)
     l1: float = Field(default=0.02, ge=0)
     l2: float = Field(default=0.1, ge=0)
+    # What a click event's `type` may be, from the nearest to the furthest. Empty for clicks alone.
+    outcomes: tuple[OutcomeName, ...] = Field(default=(), max_length=MAX_OUTCOMES)
+
+    @field_validator("outcomes")
+    @classmethod
+    def _check_outcomes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(names)) < len(names) or NO_OUTCOME in names:
+            raise ValueError(f"should all differ, and leave {NO_OUTCOME!r} for having no outcome")
+        return names
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        return self.outcomes or ("click",)
 
 
 class JoinSettings(Section):

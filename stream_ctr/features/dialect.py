@@ -2,6 +2,7 @@
 
 import functools
 from bisect import bisect_left
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.compiled.machine import Bytes
+from stream_ctr.config import NO_OUTCOME
 from stream_ctr.features.hashing import hash_string
 from stream_ctr.features.shapes import Shape
 from stream_ctr.features.times import YEAR_2200, Zone
@@ -22,15 +24,26 @@ class Dialect(NamedTuple):
     zone: Zone
     types: NDArray[np.int64]  # hashes of the types to take, or none to take all
     is_second_reader: bool
+    outcomes: NDArray[np.int64]  # hashes of their names, after that of having none; or empty
+    is_click: bool
+    outcome_is_type: bool
 
 
-def make_dialect(shape: Shape) -> Dialect:
+def make_dialect(shape: Shape, outcomes: Sequence[str]) -> Dialect:
+    outcome_is_type = bool(shape.type and shape.outcome == shape.type)
     return Dialect(
         np.frombuffer(bytearray(shape.time_format or "", "utf-8"), np.uint8),
         _zone_table(shape.time_zone) if shape.time_zone else np.empty((0, 2), np.int64),
-        np.array([hash_string(name) for name in shape.types], np.int64),
+        _hashes([*shape.types, *(outcomes if outcome_is_type else ())]),
         shape.is_second_reader,
+        _hashes([NO_OUTCOME, *outcomes] if outcomes else ()),
+        shape.outcome is not None,
+        outcome_is_type,
     )
+
+
+def _hashes(names: Sequence[str]) -> NDArray[np.int64]:
+    return np.array([hash_string(name) for name in names], np.int64)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """From JSON bytes to examples, a batch or a record at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,10 +45,12 @@ class Encoded(NamedTuple):
 class Encoder:
     """Encodes events of one shape. Each thread needs its own."""
 
-    def __init__(self, features: FeatureSettings, shape: Shape) -> None:
+    def __init__(
+        self, features: FeatureSettings, shape: Shape, outcomes: Sequence[str] = ()
+    ) -> None:
         self._shape = shape
-        self._paths = shape.paths()
-        self._dialect = make_dialect(shape)
+        self._paths = shape.paths() | {"outcomes": ", ".join(map(repr, outcomes))}
+        self._dialect = make_dialect(shape, outcomes)
         self._plan = make_plan(features, shape)
         self._stand_ins = dict(enumerate(rule_names(features, shape), FIRST_STAND_IN))
         page_items = MAX_PAGE_ITEMS if shape.items else 0

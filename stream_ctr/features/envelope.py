@@ -9,7 +9,16 @@ from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
 from stream_ctr.features.numbers import Number, read_fraction, read_number, skip_digits
-from stream_ctr.features.plan import FIRST_ID, LABEL, POSITION, SERVED_SCORE, TIME, TYPE, Plan
+from stream_ctr.features.plan import (
+    FIRST_ID,
+    LABEL,
+    OUTCOME,
+    POSITION,
+    SERVED_SCORE,
+    TIME,
+    TYPE,
+    Plan,
+)
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scanner import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
@@ -58,10 +67,35 @@ def _captured(data: Bytes, scratch: int, item: int, capture: int, captures: Any)
 
 
 @inline
-def _label(data: Bytes, token: Token) -> int:
+def _named_outcome(data: Bytes, token: Token, dialect: Dialect) -> int:
+    found = hash_text(data, token.start, token.end)
+    for outcome in range(len(dialect.outcomes)):
+        if found == dialect.outcomes[outcome]:
+            return outcome
+    return UNLABELLED
+
+
+@routine
+def _click_outcome(data: Bytes, scratch: int, dialect: Dialect, work: Workspace) -> int:
+    """One without a type, or of one of `events.click_type`, is the nearest outcome."""
+    capture = TYPE if dialect.outcome_is_type else OUTCOME
+    token = _captured(data, scratch, 0, capture, work.captures)
+    if token.sort == ABSENT:
+        return 1
+    outcome = _named_outcome(data, token, dialect)
+    return max(outcome, 1) if dialect.outcome_is_type else outcome
+
+
+@inline
+def _label(data: Bytes, token: Token, dialect: Dialect) -> int:
+    """A joined row's outcome, or 0 for none."""
+    named = _named_outcome(data, token, dialect) if len(dialect.outcomes) else UNLABELLED
+    if named != UNLABELLED:
+        return named
     if token.number.end == token.end:
-        known = token.number.whole and abs(token.number.value) <= 1
-        return int(token.number.value == 1) if known else UNLABELLED
+        value = token.number.value
+        known = token.number.whole and -1 <= value <= max(len(dialect.outcomes) - 1, 1)
+        return int(max(value, 0)) if known else UNLABELLED
     size = token.end - token.start
     word = (word_at(data, token.start) | _LOWER_CASE_WORD) & ((1 << 8 * min(size, 7)) - 1)
     if word == _TRUE or word == _YES:
@@ -116,7 +150,7 @@ def read_envelope(
     """Fill in an example's row. Returns its problem and its position."""
     layout = plan.layout[0]
     own = item + 1 if layout["paged"] else 0
-    row["id"], row["ts"], row["label"] = NO_ID, NO_TIME, UNLABELLED
+    row["id"], row["ts"], row["label"], row["outcome"] = NO_ID, NO_TIME, UNLABELLED, 0
 
     identity = NO_ID
     for part in range(layout["id_parts"]):
@@ -143,9 +177,15 @@ def read_envelope(
         return problems.MISSING_TIME if token.sort == ABSENT else unreadable, NO_POSITION
 
     if layout["labelled"]:
-        row["label"] = _label(data, _captured(data, scratch, own, LABEL, work.captures))
-        if row["label"] == UNLABELLED:
-            return problems.BAD_LABEL, NO_POSITION
+        outcome = _label(data, _captured(data, scratch, own, LABEL, work.captures), dialect)
+        if outcome == UNLABELLED:
+            bad = problems.BAD_OUTCOME_LABEL if len(dialect.outcomes) else problems.BAD_LABEL
+            return bad, NO_POSITION
+        row["label"], row["outcome"] = outcome > 0, outcome
+    elif dialect.is_click and len(dialect.outcomes):
+        row["outcome"] = _click_outcome(data, scratch, dialect, work)
+        if row["outcome"] <= 0:
+            return problems.BAD_OUTCOME, NO_POSITION
 
     at = int(work.captures[own, SERVED_SCORE] or work.captures[0, SERVED_SCORE])
     row["served"] = _served_score(data, at, scratch) if at else float(NO_SCORE)

@@ -31,7 +31,9 @@ MAX_REQUEST_ITEMS = 100_000
     BAD_POSITION,
     BAD_LABEL,
     MISSING_TYPE,
-) = range(18)
+    BAD_OUTCOME,
+    BAD_OUTCOME_LABEL,
+) = range(20)
 NOT_WANTED = -1  # an event of another type, which is nobody's fault
 
 _WORDING = {
@@ -60,6 +62,10 @@ _WORDING = {
     BAD_POSITION: (
         "{position} should be a whole number; if it is not the item's slot, use --ignore position, "
         "or set events.position to another path to keep it as a feature"
+    ),
+    BAD_OUTCOME: "{outcome} should be one of learner.outcomes: {outcomes}",
+    BAD_OUTCOME_LABEL: (
+        "{label} should be 'none' or 0, or one of learner.outcomes or its number from 1: {outcomes}"
     ),
     BAD_LABEL: "{label} should be 0 or 1, -1 or 1, true or false, or yes or no, and not a count",
 }

@@ -21,6 +21,7 @@ class Shape:
     position: str | None = None
     served_score: str | None = None
     label: str | None = None  # with a label, the id and time are optional
+    outcome: str | None = None  # a click's, which may be its `type`
     items: str | None = None  # a list whose every element makes an example
     objects: tuple[str, ...] = ()  # paths that must hold an object, if anything
     # From a path to the field it becomes, or to None for no feature. "" is the whole record.
@@ -33,7 +34,7 @@ class Shape:
 
     def paths(self) -> dict[str, str]:
         """The parts, quoted for messages."""
-        parts = ("ts", "position", "label", "items", "type")
+        parts = ("ts", "position", "label", "outcome", "items", "type")
         quoted = {part: f'"{getattr(self, part)}"' for part in parts}
         return {"id": " or ".join(f'"{path}"' for path in self.ids), **quoted}
 
@@ -51,6 +52,7 @@ def click_shape(
     return Shape(
         ids=tuple(find_column(path, columns) for path in events.click_id),
         ts=find_column(events.click_ts or events.ts, columns),
+        outcome=find_column(events.outcome or events.type or "type", columns),
         type=events.type and find_column(events.type, columns),
         types=events.click_type if events.type else (),
         is_second_reader=is_second_reader,

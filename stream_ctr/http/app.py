@@ -106,17 +106,21 @@ class Service:
 
     def _score(self, path: str, body: bytes) -> Response:
         try:
-            scores, order, version = self._scorer.score_json(
+            scores, version, order, outcomes = self._scorer.score_json(
                 body, ranking=path == _RANK, most_items=self._settings.max_items
             )
         except RequestError as error:
             return diagnose(error, body).response(body_was_read=True)
-        if path == _RANK:
-            best = zip(order.tolist(), scores[order].tolist(), strict=True)
-            ranked = [{"index": index, "score": score} for index, score in best]
-            response = Json({"version": version, "ranked": ranked})
+        if order is None:
+            several = {"outcomes": outcomes} if outcomes else {}
+            response = Json({"version": version, "scores": scores, **several})
         else:
-            response = Json({"version": version, "scores": scores})
+            best = zip(order.indexes.tolist(), scores[order.indexes].tolist(), strict=True)
+            ranked = [{"index": index, "score": score} for index, score in best]
+            if order.values is not scores:
+                for each, value in zip(ranked, order.values[order.indexes].tolist(), strict=True):
+                    each["value"] = value
+            response = Json({"version": version, "ranked": ranked})
         if self._archive:
             self._archive.offer(path, body, bytes(response.body))
         return response

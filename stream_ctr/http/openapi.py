@@ -83,18 +83,38 @@ def _schemas(max_items: int) -> Schema:
         "context": fields | {"nullable": True},
         "items": _list(fields) | {"maxItems": max_items},
     }
-    options = {
+    amount = {"type": "number", "minimum": -1e100, "maximum": 1e100}
+    amounts = {"anyOf": [amount, _list(amount)]}
+    options: dict[str, Schema] = {
         "k": {"type": "integer", "minimum": 0, "description": "Default: all."},
         "min_score": _SCORE | {"description": "Items that score below it are left out."},
+        "worth": {
+            "type": "object",
+            "additionalProperties": amounts,
+            "minProperties": 1,
+            "description": "Ranks by expected value: each outcome's worth, or one for each item.",
+        },
+        "bids": {
+            "anyOf": [amount | {"nullable": True}, _list(amount)],
+            "description": "One for each item, to multiply its score or expected value by.",
+        },
     }
     options = {name: schema | {"nullable": True} for name, schema in options.items()}
     index = {"type": "integer", "minimum": 0, "description": "The item's place in the request."}
+    value = {"type": "number", "description": "What it was ranked by, given worth or bids."}
+    outcomes = {
+        "type": "object",
+        "additionalProperties": _list(_SCORE),
+        "description": "From a model with several outcomes: each one's chance of being the furthest.",
+    }
     return {
         "RankRequest": _object(**request, **options) | {"required": ["items"]},
         "ScoreRequest": _object(**request) | {"required": ["items"]},
-        "Ranked": _object(index=index, score=_SCORE),
+        "Ranked": _object(index=index, score=_SCORE, value=value)
+        | {"required": ["index", "score"]},
         "RankResponse": _object(version=_VERSION, ranked=_list(_named("Ranked"))),
-        "ScoreResponse": _object(version=_VERSION, scores=_list(_SCORE)),
+        "ScoreResponse": _object(version=_VERSION, scores=_list(_SCORE), outcomes=outcomes)
+        | {"required": ["version", "scores"]},
         "Health": _object(status=_TEXT | {"enum": ["ok"]}),
         "Readiness": _object(
             status=_TEXT | {"enum": ["ok", "stale"], "description": "Stale: the store is away."},

@@ -15,10 +15,11 @@ from stream_ctr.examples import Records
 
 NONE = -1
 FIRST, END = range(2)
+COUNTED = 1
 _LAST_NUMBER = 1 << 62  # only damage gets here, and counting on would overflow
 
-# `detail` is a click's arrival or an impression's checksum. `mark` says that a click has been
-# counted, or that an impression was clicked.
+# `detail` is a click's arrival or an impression's checksum. `mark` is an impression's outcome. A
+# click's is twice its outcome, plus COUNTED once it has been.
 STORED_ENTRY = np.dtype([("id", "<i8"), ("ts", "<i8"), ("detail", "<i8"), ("mark", "i1")])
 _ENTRY = np.dtype([("previous", "i8"), *STORED_ENTRY.descr], align=True)
 
@@ -67,7 +68,7 @@ class IdLog:
 
     def mark(self, numbers: NDArray[np.int64]) -> None:
         kept = numbers[numbers >= self.span[FIRST]]
-        self.ring.entries["mark"][kept % len(self.ring.entries)] = 1
+        self.ring.entries["mark"][kept % len(self.ring.entries)] |= COUNTED
 
 
 def _empty_ring(capacity: int, first: int) -> Ring:

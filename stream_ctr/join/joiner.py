@@ -1,11 +1,11 @@
 """Labels impressions by their clicks, and drops repeated impressions.
 
 An impression is positive if a click names its id, has a `ts` from `skew` before its own to
-`window` after, and arrived from LOOKBACK before it up to its deadline. That is all a label depends
-on: not on how far ahead clicks were read, nor on which have been counted. Each click is counted
-once, as soon as its impression is known: matched if it made the label, repeated if the impression
-is positive anyway, and otherwise late. A click too early for an impression is none of its, and
-expires unmatched.
+`window` after, and arrived from LOOKBACK before it up to its deadline. Its outcome is the furthest
+of those clicks'. That is all a label depends on: not on how far ahead clicks were read, nor on which
+have been counted. Each click is counted once, as soon as its impression is known: matched if it made
+the label, repeated if the impression got as far anyway, and otherwise late. A click too early for an
+impression is none of its, and expires unmatched.
 """
 
 from bisect import bisect_left
@@ -19,6 +19,7 @@ from stream_ctr.config import HOUR, JoinSettings
 from stream_ctr.examples import NO_ID, UNLABELLED, Records
 from stream_ctr.join.delays import delay_bin
 from stream_ctr.join.id_log import (
+    COUNTED,
     END,
     FIRST,
     NONE,
@@ -80,8 +81,8 @@ class Joiner:
         """Label the rows in place, and remember their ids. Duplicates become UNLABELLED."""
         remembered = self._limits[2]
         self.seen.reserve(min(len(self.seen) + len(rows), remembered), remembered)
-        labels, tally = self._label(rows, arrivals, deadlines, self.seen)
-        rows["label"] = labels
+        outcomes, tally = self._label(rows, arrivals, deadlines, self.seen)
+        rows["label"], rows["outcome"] = outcomes.clip(max=1), outcomes
         if counted := tally.matched + tally.repeated + tally.late:
             self._newly_counted.append(self._counted[:counted].copy())
         return tally
@@ -90,7 +91,7 @@ class Joiner:
         """The labels that `join` would give now. Nothing is counted or remembered."""
         self._previewed.ring.span[FIRST] = self._previewed.ring.span[END]
         self._previewed.reserve(len(rows))
-        return self._label(rows, arrivals, deadlines, self._previewed)[0]
+        return self._label(rows, arrivals, deadlines, self._previewed)[0].clip(max=1)
 
     def expire(self, arrival: int) -> int:
         """Forget clicks too old for impressions from `arrival` on. Returns how many never matched."""
@@ -103,7 +104,7 @@ class Joiner:
         after = first + bisect_left(
             range(first, end), arrival, key=lambda n: entries[n % len(entries)]["detail"]
         )
-        marks = self.clicks.read(max(after - 5 * _ENOUGH_CLICKS, first), after)["mark"]
+        marks = self.clicks.read(max(after - 5 * _ENOUGH_CLICKS, first), after)["mark"] & COUNTED
         return 1 - float(marks.mean()) if len(marks) >= _ENOUGH_CLICKS else 0.0
 
     def take_counted(self) -> NDArray[np.int64]:
@@ -119,16 +120,16 @@ class Joiner:
     def _label(
         self, rows: Records, arrivals: Times, deadlines: Times, memory: IdLog
     ) -> tuple[Labels, Tally]:
-        labels, books = np.empty(len(rows), np.int8), self._open_books()
+        outcomes, books = np.empty(len(rows), np.int8), self._open_books()
         rings = (self.seen.ring, memory.ring, self.clicks.ring)
-        _join(rows, arrivals, deadlines, labels, *rings, memory is self.seen, self._limits, books)
-        return labels, Tally(*books.tally.tolist())
+        _join(rows, arrivals, deadlines, outcomes, *rings, memory is self.seen, self._limits, books)
+        return outcomes, Tally(*books.tally.tolist())
 
 
 @inline
-def _count(books: _Books, outcome: int, delay: int) -> None:
-    books.tally[outcome] += 1
-    if outcome != _REPEATED:
+def _count(books: _Books, fate: int, delay: int) -> None:
+    books.tally[fate] += 1
+    if fate != _REPEATED:
         books.delays[delay_bin(delay)] += 1
 
 
@@ -141,9 +142,10 @@ def _add_clicks(
         number = find(seen, row["id"])
         shown = entry_at(seen, number)
         belongs = number != NONE and row["ts"] - shown["ts"] >= -skew
+        outcome = max(row["outcome"], 1)
         if belongs and not known:
-            _count(books, _REPEATED if shown["mark"] else _LATE, row["ts"] - shown["ts"])
-        append(clicks, row["id"], row["ts"], arrivals[index], belongs)
+            _count(books, _LATE if outcome > shown["mark"] else _REPEATED, row["ts"] - shown["ts"])
+        append(clicks, row["id"], row["ts"], arrivals[index], 2 * outcome + belongs)
 
 
 @kernel
@@ -153,7 +155,7 @@ def _expire(clicks: Ring, before: int) -> int:
         click = entry_at(clicks, clicks.span[FIRST])
         if click["detail"] >= before:
             break
-        unmatched += click["mark"] == 0
+        unmatched += click["mark"] & COUNTED == 0
         clicks.span[FIRST] += 1
     return unmatched
 
@@ -163,7 +165,7 @@ def _join(
     rows: Records,
     arrivals: Times,
     deadlines: Times,
-    labels: Labels,
+    outcomes: Labels,
     seen: Ring,
     memory: Ring,
     clicks: Ring,
@@ -179,7 +181,7 @@ def _join(
         prepare_to_find(seen, soon, later)
         prepare_to_find(clicks, soon, later)
         row = rows[index]
-        labels[index] = row["label"]
+        outcomes[index] = max(row["outcome"], 1) if row["label"] == 1 else row["label"]
         if row["id"] == NO_ID:
             continue
         copy = find(seen, row["id"])
@@ -190,32 +192,34 @@ def _join(
             is_duplicate &= copy >= seen.span[END] + previewed - remembered
             is_duplicate |= find(memory, row["id"]) != NONE
         if is_duplicate:
-            labels[index] = UNLABELLED
+            outcomes[index] = UNLABELLED
             books.tally[_DUPLICATES] += 1
             books.tally[_REUSED_IDS] += entry_at(seen, copy)["detail"] != row["content"]
             continue
 
         newest = number = find(clicks, row["id"])
-        match = NONE
+        match, furthest = NONE, 0
         while number != NONE:
             click = entry_at(clicks, number)
             in_window = -skew <= click["ts"] - row["ts"] <= window
-            if in_window and arrivals[index] - LOOKBACK <= click["detail"] <= deadlines[index]:
-                match = number
+            in_time = arrivals[index] - LOOKBACK <= click["detail"] <= deadlines[index]
+            if in_window and in_time and click["mark"] >> 1 >= furthest:
+                match, furthest = number, click["mark"] >> 1
             number = find_older(clicks, number)
         if row["label"] == UNLABELLED:
-            labels[index] = match != NONE
+            outcomes[index] = furthest
 
         number = newest if for_good else NONE
         while number != NONE:
             click = entry_at(clicks, number)
             delay = click["ts"] - row["ts"]
             belongs = delay >= -skew and click["detail"] >= arrivals[index] - LOOKBACK
-            if belongs and click["mark"] == 0:
-                outcome = _MATCHED if number == match else _LATE if match == NONE else _REPEATED
-                _count(books, outcome, delay)
-                click["mark"], books.counted[counted] = 1, number
+            if belongs and click["mark"] & COUNTED == 0:
+                spare = _LATE if click["mark"] >> 1 > furthest else _REPEATED
+                _count(books, _MATCHED if number == match else spare, delay)
+                click["mark"] |= COUNTED
+                books.counted[counted] = number
                 counted += 1
             number = find_older(clicks, number)
         memory.span[FIRST] = max(memory.span[FIRST], memory.span[END] + 1 - remembered)
-        append(memory, row["id"], row["ts"], row["content"], labels[index])
+        append(memory, row["id"], row["ts"], row["content"], outcomes[index])

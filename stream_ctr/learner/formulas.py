@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_ctr.config import LearnerSettings
+from stream_ctr.config import LearnerSettings, ModelSettings
 
 WARM_UP_EXAMPLES = 1000  # the base values of features are frozen after these
-Z, N = range(2)  # the table's columns
+Z, N = range(2)  # the table's columns, which repeat for each outcome
 WIDTH = 2
 
 # Stored models are served with these, so changing one changes the format.
@@ -33,6 +33,10 @@ def table_rows(bits: int) -> int:
     return (1 << bits) + 1
 
 
+def table_shape(settings: ModelSettings) -> tuple[int, int]:
+    return table_rows(settings.features.bits), WIDTH * len(settings.learner.outcome_names)
+
+
 def proximal_weight(z: Any, root_n: Any, rates: Rates) -> Any:
     """The closed form of McMahan et al. 2013, Algorithm 1, for numbers or arrays."""
     shrunk = np.minimum(np.maximum(z, -rates.l1), rates.l1) - z
@@ -56,8 +60,8 @@ def weight(z: Any, root_n: Any, rates: Rates) -> Any:
 
 
 def served_weights(rows: Any, rates: Rates) -> Any:
-    """Of these rows of the table."""
-    return weight(rows[:, Z], np.sqrt(rows[:, N]), rates).astype(np.float32)
+    """Of these rows of the table: a row of weights for each outcome."""
+    return weight(rows.T[Z::WIDTH], np.sqrt(rows.T[N::WIDTH]), rates).astype(np.float32)
 
 
 def feature_values(examples: int, plain: int, crossed: int) -> tuple[float, float]:

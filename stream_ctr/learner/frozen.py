@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from stream_ctr.compiled.jit import inline, kernel
 from stream_ctr.compiled.machine import prefetch, unsigned
 from stream_ctr.examples import Examples
-from stream_ctr.learner.logit import sigmoid
+from stream_ctr.learner.logit import softmax
 
-Weights = NDArray[np.float32]
+Weights = NDArray[np.float32]  # a row for each outcome
 Slots = NDArray[np.uint32]
 Floats = NDArray[np.float64]
 
@@ -21,53 +21,65 @@ class Frozen(NamedTuple):
     cross_value: float
 
     def predict(self, examples: Examples) -> Floats:
-        """Every row's probability, labelled or not, at the position that it was logged in."""
+        """Every row's chance of a click, labelled or not, at the position that it was logged in."""
         probabilities = np.empty(len(examples.rows))
-        _predict(examples, probabilities, *self)
+        _predict(examples, probabilities, np.empty(len(self.weights)), *self)
         return probabilities
 
 
 @inline
-def _sum(weights: Weights, slots: Slots, start: int, end: int) -> float:
+def _sum(row: Weights, slots: Slots, start: int, end: int) -> float:
     """In double precision, where adding single-precision weights is all but exact in any order."""
     total = 0.0
     for index in range(start, end):
-        total += weights[slots[unsigned(index)]]
+        total += row[slots[unsigned(index)]]
     return total
 
 
 @inline
-def frozen_logit(
+def fetch_weights(weights: Weights, slots: Slots, count: int) -> None:
+    for outcome in range(len(weights)):
+        row = weights[outcome]
+        for index in range(count):
+            prefetch(row, slots[index])
+
+
+@inline
+def predict_one(
     weights: Weights,
     plain_value: float,
     cross_value: float,
     slots: Slots,
     values: Floats,
-    plain: int,
-    linear: int,
-    crossed: int,
+    counts: tuple[int, int, int],
+    chances: Floats,
 ) -> float:
-    total = _sum(weights, slots, 0, plain)
-    for index in range(linear):
-        total += weights[slots[plain + index]] * values[index]
-    crosses = _sum(weights, slots, plain + linear, plain + linear + crossed)
-    return float(weights[-1] + plain_value * total + cross_value * crosses)
+    """Fills in each outcome's chance, and returns that of any. `counts` are as in a row."""
+    plain, linear, crossed = counts
+    for outcome in range(len(weights)):
+        row = weights[outcome]
+        total = _sum(row, slots, 0, plain)
+        for index in range(linear):
+            total += row[slots[plain + index]] * values[index]
+        crosses = _sum(row, slots, plain + linear, plain + linear + crossed)
+        chances[outcome] = row[-1] + plain_value * total + cross_value * crosses
+    return softmax(chances, len(weights))
 
 
 @kernel
 def _predict(
-    examples: Examples, out: Floats, weights: Weights, plain_value: float, cross_value: float
+    examples: Examples,
+    out: Floats,
+    chances: Floats,
+    weights: Weights,
+    plain_value: float,
+    cross_value: float,
 ) -> None:
     slot = value = 0
     for index in range(len(out)):
         row = examples.rows[index]
-        plain, linear, crossed = int(row["plain"]), int(row["linear"]), int(row["crossed"])
-        count = plain + linear + crossed
-        for ahead in range(slot + count, min(slot + 2 * count, len(examples.slots))):
-            prefetch(weights, examples.slots[unsigned(ahead)])
-        slots, values = examples.slots[slot:], examples.values[value:]
-        logit = frozen_logit(
-            weights, plain_value, cross_value, slots, values, plain, linear, crossed
-        )
-        out[index] = sigmoid(logit)
-        slot, value = slot + count, value + linear
+        counts = int(row["plain"]), int(row["linear"]), int(row["crossed"])
+        slots, values, count = examples.slots[slot:], examples.values[value:], sum(counts)
+        fetch_weights(weights, slots[count:], min(count, len(slots) - count))
+        out[index] = predict_one(weights, plain_value, cross_value, slots, values, counts, chances)
+        slot, value = slot + count, value + counts[1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from stream_ctr.config import SECOND
 from stream_ctr.learner.formulas import table_rows
+from stream_ctr.monitoring.curve import UNIT
 from stream_ctr.monitoring.table import ALERT_KINDS, DRIFT_ALERTS
 from stream_ctr.store.state import State
 
@@ -14,6 +15,7 @@ def state_figures(state: State) -> dict[str, Any]:
     """They share nothing with the state, so another thread may read them."""
     counters, held, drift = state.counters, state.guard.held, state.drift
     rejected = counters.rejected_impressions + counters.rejected_clicks
+    outcomes = list(zip(state.settings.learner.outcomes, state.outcomes, strict=False))
     return {
         "model": state.model,
         "committed_at": _iso(state.committed_at or None),
@@ -27,6 +29,11 @@ def state_figures(state: State) -> dict[str, Any]:
         "rejected": rejected,
         "reject_rate": rejected / max(counters.impressions + counters.clicks, 1),
         **state.summary.model_dump(),
+        "outcomes_reached": {name: sums.reached for name, sums in outcomes},
+        "outcome_calibration": {
+            name: sums.predicted / UNIT / sums.reached if sums.reached else None
+            for name, sums in outcomes
+        },
         "occupancy": state.summary.used_slots / table_rows(state.settings.features.bits),
         "lag": state.lag and state.lag.model_dump(),
     }

@@ -86,6 +86,8 @@ MODEL_METRICS = (
     _gauge("recent_click_rate", "recent.click_rate", "The share of those that were clicked."),
     _gauge("recent_mean_score", "recent.mean_score", "Their mean prediction."),
     _gauge("recent_score", "recent.scores", "Their predictions' distribution.", "percentile"),
+    _counter("outcomes", "outcomes_reached", "Examples by their furthest outcome.", "outcome"),
+    _gauge("outcome_calibration", "outcome_calibration", "Predicted over real.", "outcome"),
     _gauge("table_occupancy_ratio", "occupancy", "The share of the table's slots in use."),
 )
 TRAINER_METRICS = (

@@ -99,8 +99,10 @@ def impression(
     return _record(identity, _present({**event, "served": served or None}))
 
 
-def click(identity: str, ts: float | str) -> Record:
-    return _record(identity, {"impression_id": identity, "ts": ts})
+def click(identity: str, ts: float | str, outcome: object) -> Record:
+    if outcome is not None and not (isinstance(outcome, str) and outcome):
+        raise EventError(f"type should be an outcome's name, not {brief(outcome)}.")
+    return _record(identity, _present({"impression_id": identity, "ts": ts, "type": outcome}))
 
 
 def _present(members: dict[str, object]) -> dict[str, object]:

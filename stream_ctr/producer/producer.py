@@ -99,10 +99,10 @@ class Producer:
         )
         return self._delivery().impressions.put([record])
 
-    def click(self, impression_id: Id, *, ts: Time | None = None) -> bool:
-        """Log a click, by default now. False if the event had to be dropped."""
+    def click(self, impression_id: Id, *, ts: Time | None = None, type: str | None = None) -> bool:
+        """Log a click or a further outcome, by default now. False if it had to be dropped."""
         identity = events.write_id("impression_id", impression_id)
-        return self._delivery().clicks.put([events.click(identity, events.write_time(ts))])
+        return self._delivery().clicks.put([events.click(identity, events.write_time(ts), type)])
 
     def ranking(
         self,

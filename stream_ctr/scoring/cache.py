@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_ctr.scoring.served import Served
+from stream_ctr.scoring.served import Served, weights_shape
 from stream_ctr.store.frames import Sections, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.serving import Serving
 from stream_ctr.store.state import State
@@ -34,5 +34,5 @@ def read_cache(path: Path) -> tuple[Served, Serving]:
         state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
         if not np.isfinite(weights).all():
             raise ValueError("a weight is out of range")
-        served = Served(frame.version, state, weights.copy(), None)
+        served = Served(frame.version, state, weights.reshape(weights_shape(state)).copy(), None)
         return served, Serving.parse(frame.sections["serving"])

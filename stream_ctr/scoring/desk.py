@@ -32,6 +32,7 @@ class Result(NamedTuple):
     scores: NDArray[np.float64]
     check: FieldCheck
     option_starts: list[int]  # where each option's value is in the request, or 0
+    chances: NDArray[np.float64] | None  # a row for each outcome, if there are several
 
 
 class Desk:
@@ -45,8 +46,10 @@ class Desk:
         self._scores = np.empty(problems.MAX_REQUEST_ITEMS)
         self._option_starts = self._work.captures[0, OPTION_CAPTURES].data
         self._is_crowded = False
+        self._chances = np.empty((problems.MAX_REQUEST_ITEMS, len(vocabulary.outcomes)))
         self._buffers: tuple[Any, ...] = (
             self._scores,
+            self._chances,
             data,
             np.empty((2, ROOM), np.uint32),
             np.empty((2, ROOM)),
@@ -78,7 +81,8 @@ class Desk:
             raise RequestError(
                 f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
             )
-        return Result(self._scores[:items].copy(), check, self._option_starts.tolist())
+        chances = self._chances[:items].T.copy() if len(self._vocabulary.outcomes) > 1 else None
+        return Result(self._scores[:items].copy(), check, self._option_starts.tolist(), chances)
 
     def trace(self, position: int) -> Traced:
         """The features of the one item that was just scored, muted as they were for its score."""

@@ -16,7 +16,7 @@ from stream_ctr.scoring.vocabulary import FieldCheck
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """`contributions` sum to `logit`, and `score` is its sigmoid."""
+    """`contributions` sum to `logit`, and with one outcome, `score` is its sigmoid."""
 
     score: float
     logit: float
@@ -49,9 +49,9 @@ def explain(
     own, other = traced.origins.T
     values = np.where(other >= 0, model.cross_value, model.plain_value)
     values[other == ITS_AMOUNT] *= traced.sightings["number"][own[other == ITS_AMOUNT]]
-    terms = values * model.weights[traced.slots]
+    terms = values * model.weights[0, traced.slots]
     # A list may repeat a value, or hold several numbers of one bucket.
-    sums = defaultdict(float, bias=float(model.weights[-1]))
+    sums = defaultdict(float, bias=float(model.weights[0, -1]))
     for origin, term in zip(traced.origins.tolist(), terms.tolist(), strict=True):
         sums[traced.feature(*origin).name] += term
     return Explanation(

@@ -1,7 +1,7 @@
 """Scores one request, with the scanner and feature rules that training uses."""
 
 from stream_ctr.compiled.jit import kernel
-from stream_ctr.compiled.machine import Bytes, prefetch
+from stream_ctr.compiled.machine import Bytes
 from stream_ctr.features.hashing import PADDING, combine
 from stream_ctr.features.members import table_is_crowded
 from stream_ctr.features.plan import Plan
@@ -9,8 +9,7 @@ from stream_ctr.features.problems import ACCEPTED, TOO_MANY_FEATURES, TOO_MANY_I
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.slots import Written, write_slots
 from stream_ctr.features.workspace import FIRST_STAND_IN, Workspace
-from stream_ctr.learner.frozen import Floats, Slots, Weights, frozen_logit
-from stream_ctr.learner.logit import sigmoid
+from stream_ctr.learner.frozen import Floats, Slots, Weights, fetch_weights, predict_one
 
 
 @kernel
@@ -22,6 +21,7 @@ def score_request(
     cross_value: float,
     position: int,
     scores: Floats,
+    chances: Floats,
     data: Bytes,
     slots: Slots,
     values: Floats,
@@ -49,21 +49,18 @@ def score_request(
             if made.plain < 0:
                 problem = TOO_MANY_FEATURES
                 break
-            for index in range(made.plain + made.linear + made.crossed):
-                prefetch(weights, slots[turn, index])
+            fetch_weights(weights, slots[turn], made.plain + made.linear + made.crossed)
         if item > 0:
-            other = 1 - turn
-            logit = frozen_logit(
+            other, counts_of = 1 - turn, (waiting.plain, waiting.linear, waiting.crossed)
+            scores[item - 1] = predict_one(
                 weights,
                 plain_value,
                 cross_value,
                 slots[other],
                 values[other],
-                waiting.plain,
-                waiting.linear,
-                waiting.crossed,
+                counts_of,
+                chances[item - 1],
             )
-            scores[item - 1] = sigmoid(logit)
         waiting = made
     fields = 0
     for index in range(first_named, counts["members"]):

@@ -160,7 +160,7 @@ class Mirror:
         if spare is None or spare.owner() is not None:
             return served.weights.copy()
         for slots, values in spare.owed:
-            spare.weights[slots] = values
+            spare.weights[:, slots] = values
         return spare.weights
 
     def start(self, after_turn: Callable[[], None] | None = None) -> None:

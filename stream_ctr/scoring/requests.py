@@ -1,5 +1,6 @@
 """Checks the parts of a call that the scanner does not: that it has items, and its options."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -16,6 +17,7 @@ from stream_ctr.features.shapes import REQUEST
 
 Fields = Mapping[str, Any]
 
+_DECODER = json.JSONDecoder()  # unlike orjson, it can stop at the end of a value
 _NEEDS_ITEMS = "items should be a list with a dict of fields for each candidate."
 
 
@@ -53,7 +55,13 @@ def check_min_score(least: Any) -> float | None:
 
 
 # A body's optional keys, which are arguments of `rank` too, each with the check of its value.
-OPTIONS: dict[str, Callable[[Any], Any]] = {"k": check_k, "min_score": check_min_score}
+# Amounts are checked where they are used.
+OPTIONS: dict[str, Callable[[Any], Any] | None] = {
+    "k": check_k,
+    "min_score": check_min_score,
+    "worth": None,
+    "bids": None,
+}
 # A request has no id, so the scanner's captures of an id's parts find the options as it passes.
 WITH_OPTIONS = replace(REQUEST, ids=tuple(OPTIONS))
 OPTION_CAPTURES = slice(FIRST_ID, FIRST_ID + len(OPTIONS))
@@ -63,13 +71,17 @@ assert OPTION_CAPTURES.stop <= CAPTURES
 def read_options(body: bytes, starts: list[int]) -> dict[str, Any]:
     """Those that a scanned body has. `starts` is where each one's value is, or 0."""
     return {
-        name: check(_read_value(body, at, name))
+        name: check(_read_number(body, at, name)) if check else _read_any(body, at)
         for (name, check), at in zip(OPTIONS.items(), starts, strict=True)
         if at
     }
 
 
-def _read_value(body: bytes, at: int, name: str) -> Any:
+def _read_any(body: bytes, at: int) -> Any:
+    return _DECODER.raw_decode(body[at:].decode())[0]
+
+
+def _read_number(body: bytes, at: int, name: str) -> Any:
     if body[at] in b"[{tf":
         raise RequestError(f"{name} should be a number.", name)
     value = orjson.loads(value_json(body, at))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stream_ctr.config import SECOND
 from stream_ctr.errors import RequestError, TooLargeError
@@ -20,6 +20,7 @@ from stream_ctr.monitoring.figures import state_figures, with_ages
 from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.explanation import Explanation
 from stream_ctr.scoring.mirror import Mirror
+from stream_ctr.scoring.ordering import Order, outcome_chances, put_in_order
 from stream_ctr.scoring.requests import (
     Fields,
     as_list,
@@ -45,12 +46,14 @@ class Ranked:
     score: float  # the probability of a click
     item: Any
     version: str  # of the model that scored it
+    value: float  # what it was ranked by: the score, unless `worth` or `bids` were given
 
 
 class Scored(NamedTuple):
     scores: NDArray[np.float64]
-    order: NDArray[np.intp]  # the indexes of the items chosen, best first; empty unless ranking
     version: str
+    order: Order | None  # if ranking
+    outcomes: dict[str, NDArray[np.float64]] | None  # if not, and the model has several
 
 
 class Scorer:
@@ -112,25 +115,39 @@ class Scorer:
         k: int | None = None,
         *,
         min_score: float | None = None,
+        worth: Mapping[str, ArrayLike] | None = None,
+        bids: ArrayLike | None = None,
     ) -> list[Ranked]:
         """The best `k` items, or all of them, best first. Ties stay in the order given.
 
         min_score: leave out the items that score below it, even if that is all of them.
+        worth: rank by expected value, given each outcome's worth: a number, or one for each item.
+        bids: one for each item, to multiply its score or expected value by.
         """
         k, min_score = check_k(k), check_min_score(min_score)
         served, candidates = self._served(), as_list(items)
-        scores = self._score(
-            served, to_json({"context": context, "items": candidates}), True
-        ).scores
-        order, version = _best(scores, k, min_score), served.version
+        result = self._score(served, to_json({"context": context, "items": candidates}), True)
+        order, values = put_in_order(result, served.vocabulary.outcomes, k, min_score, worth, bids)
+        scores, version = result.scores[order].tolist(), served.version
+        worths = scores if values is result.scores else values[order].tolist()
         return [
-            Ranked(index, score, candidates[index], version)
-            for index, score in zip(order.tolist(), scores[order].tolist(), strict=True)
+            Ranked(index, score, candidates[index], version, value)
+            for index, score, value in zip(order.tolist(), scores, worths, strict=True)
         ]
 
-    def explain(self, context: Fields | None, item: Fields) -> Explanation:
+    def outcomes(
+        self, context: Fields | None, items: Iterable[Fields]
+    ) -> dict[str, NDArray[np.float64]]:
+        """For "none" and each of the model's outcomes, each item's chance that it is the furthest."""
+        served, request = self._served(), to_json({"context": context, "items": as_list(items)})
+        return outcome_chances(self._score(served, request, False), served.vocabulary.outcomes)
+
+    def explain(
+        self, context: Fields | None, item: Fields, outcome: str | None = None
+    ) -> Explanation:
         """Why an item has the score that `score` gives it: each feature's part of the logit.
 
+        In a model with several outcomes it is the logit of one, by default the first, against none.
         The first call may compile. No call counts in `stats`, and `strict` does not apply.
         """
         if not isinstance(item, Mapping):
@@ -138,18 +155,22 @@ class Scorer:
         request = to_json({"context": context, "items": [item]})
         if len(request) > MAX_REQUEST_BYTES:
             raise TooLargeError(_TOO_LARGE)
-        return self._served().explain(request)
+        return self._served().explain(request, outcome)
 
     def score_json(
         self, body: bytes, *, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
     ) -> Scored:
         """Score `{"context": …, "items": […]}` and its options, without making objects of it."""
         served = self._served()
-        scores, _, starts = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
-        if not len(scores):
+        result = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
+        if not len(result.scores):
             insist_on_items(body)
-        order = _best(scores, **read_options(body, starts)) if ranking else np.empty(0, np.intp)
-        return Scored(scores, order, served.version)
+        names, order, outcomes = served.vocabulary.outcomes, None, None
+        if ranking:
+            order = put_in_order(result, names, **read_options(body, result.option_starts))
+        elif len(names) > 1:
+            outcomes = outcome_chances(result, names)
+        return Scored(result.scores, served.version, order, outcomes)
 
     @property
     def version(self) -> str:
@@ -229,13 +250,6 @@ class Scorer:
             if (kind, name) not in self._logged and len(self._logged) < _MOST_LOGGED_FIELDS:
                 self._logged.add((kind, name))
                 logger.warning("The field %r %s.", name, complaint)
-
-
-def _best(
-    scores: NDArray[np.float64], k: int | None = None, min_score: float | None = None
-) -> NDArray[np.intp]:
-    order = (-scores).argsort(kind="stable")[:k]
-    return order if min_score is None else order[scores[order] >= min_score]
 
 
 def _items_unknown(served: Served, check: FieldCheck) -> RequestError:

@@ -5,8 +5,10 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.config import suggest
+from stream_ctr.errors import RequestError
 from stream_ctr.features.problems import MAX_REQUEST_ITEMS
-from stream_ctr.learner.formulas import Rates, feature_values, served_weights, table_rows
+from stream_ctr.learner.formulas import WIDTH, Rates, feature_values, served_weights, table_rows
 from stream_ctr.learner.frozen import Frozen, Weights
 from stream_ctr.scoring.desk import Desk, Parameters, Result
 from stream_ctr.scoring.explanation import Explanation, explain
@@ -17,12 +19,15 @@ from stream_ctr.store.state import State, read_weights
 Patch = tuple[NDArray[np.uint32], Weights]
 
 
+def weights_shape(state: State) -> tuple[int, int]:
+    return len(state.settings.learner.outcome_names), table_rows(state.settings.features.bits)
+
+
 class Draft:
     """A version being put together from frames."""
 
     def __init__(self, state: State, weights: Weights | None = None) -> None:
-        rows = table_rows(state.settings.features.bits)
-        self.weights = np.zeros(rows, np.float32) if weights is None else weights
+        self.weights = np.zeros(weights_shape(state), np.float32) if weights is None else weights
         self.version = ""
         self._rates = Rates.of(state.settings.learner)
         self._state: State | memoryview = state
@@ -31,11 +36,11 @@ class Draft:
         self.patch(frame)
 
     def patch(self, frame: Frame) -> Patch:
-        slots, rows = read_weights(frame)
+        slots, rows = read_weights(frame, WIDTH * len(self.weights))
         values = served_weights(rows, self._rates)
         if not np.isfinite(values).all():
             raise ValueError("a weight is out of range")
-        self.weights[slots] = values
+        self.weights[:, slots] = values
         self.version, self._state = frame.version, frame.sections.get("state", self._state)
         return slots.copy(), values
 
@@ -48,7 +53,7 @@ class Served:
     def __init__(
         self, version: str, state: State, weights: Weights, previous: "Served | None"
     ) -> None:
-        if len(weights) != table_rows(state.settings.features.bits):
+        if weights.shape != weights_shape(state):
             raise ValueError("the weights do not fit the settings")
         self.version, self.state, self.weights = version, state, weights
         self.frozen = Frozen(weights, *feature_values(*state.warm_up))
@@ -65,15 +70,25 @@ class Served:
         finally:
             self._desks.append(desk)
 
-    def explain(self, request: bytes) -> Explanation:
+    def explain(self, request: bytes, outcome: str | None = None) -> Explanation:
         """Of a request with one item."""
+        model = self.of_outcome(outcome)
         desk, position = self._take_desk(len(request)), self.state.reference_position
         try:
-            scores, check, _ = desk.score(request, 1, self._parameters)
-            traced = desk.trace(position)
-            return explain(traced, self.frozen, scores.item(), check, position, self.version)
+            scores, check, *_ = desk.score(request, 1, self._parameters)
+            return explain(
+                desk.trace(position), model, scores.item(), check, position, self.version
+            )
         finally:
             self._desks.append(desk)
+
+    def of_outcome(self, outcome: str | None) -> Frozen:
+        """With the weights of one outcome alone: by default the first."""
+        names = list(self.vocabulary.outcomes)
+        if outcome is not None and outcome not in names:
+            raise RequestError(f"The model has no outcome {outcome!r}. {suggest(outcome, names)}")
+        row = 0 if outcome is None else names.index(outcome)
+        return self.frozen._replace(weights=self.weights[row : row + 1])
 
     def _take_desk(self, size: int) -> Desk:
         # Taking and returning a desk are atomic, so calls need no lock.

@@ -21,6 +21,7 @@ NOTHING_AMISS = FieldCheck(frozenset(), frozenset(), knows_items=True)
 
 class Vocabulary(NamedTuple):
     features: FeatureSettings
+    outcomes: tuple[str, ...]
     known: frozenset[str] | None  # None if the model has seen too many to list
     always: frozenset[str]
 
@@ -29,7 +30,7 @@ class Vocabulary(NamedTuple):
         enough = max(_ALWAYS * state.census_examples, _ENOUGH_EXAMPLES)
         always = frozenset(name for name, count in state.fields.items() if count >= enough)
         known = None if state.has_unlisted_fields else frozenset(state.fields)
-        return cls(state.settings.features, known, always)
+        return cls(state.settings.features, state.settings.learner.outcome_names, known, always)
 
     def check(self, sent: Counter[str], items: int) -> FieldCheck:
         unknown = frozenset(() if self.known is None else sent.keys() - self.known)

@@ -134,6 +134,11 @@ class Drift(Document):
     message: str = ""
 
 
+class OutcomeSums(Document):
+    reached: Count = 0  # examples of which it was the furthest
+    predicted: Count = 0  # the sum of its chances, in the learning curve's units
+
+
 class State(Document):
     model: str
     lineage: str
@@ -143,6 +148,7 @@ class State(Document):
     counters: Counters = Field(default_factory=Counters)
     warm_up: tuple[Count, Count, Count] = (0, 0, 0)
     metric_sums: tuple[float, float] = (0.0, 0.0)
+    outcomes: list[OutcomeSums] = Field(default_factory=list)  # if there are several
     # How many of `census_examples` had each field.
     fields: dict[str, int] = Field(default_factory=dict)
     census_examples: int = 0
@@ -184,10 +190,10 @@ def weight_sections(table: NDArray[np.float64], slots: NDArray[Any]) -> Sections
     return {"slots": slots.astype("<u4", copy=False), "weights": table.take(slots, axis=0)}
 
 
-def read_weights(frame: Frame) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
+def read_weights(frame: Frame, width: int) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
     """The slots that a frame sets, and their rows of the table."""
     slots = frame.array("slots", "<u4")
-    rows = frame.array("weights", "<f8").reshape(len(slots), WIDTH)
-    if not np.isfinite(rows).all() or (rows[:, N] < 0).any():
+    rows = frame.array("weights", "<f8").reshape(len(slots), width)
+    if not np.isfinite(rows).all() or (rows[:, N::WIDTH] < 0).any():
         raise ValueError("a weight is out of range")
     return slots, rows

@@ -32,7 +32,7 @@ class Intake:
 
         def follow(role: str, topic: str, shape: Shape) -> Lane:
             position = model.state.topics[f"{role}:{topic}"]
-            encoder = Encoder(settings.features, shape)
+            encoder = Encoder(settings.features, shape, settings.learner.outcomes)
             return Lane(cluster, topic, position, encoder, settings.join, runtime.now)
 
         impression, click = topic_shapes(model.state.topic_events, kafka)

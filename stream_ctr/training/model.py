@@ -10,10 +10,11 @@ from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples, Records
 from stream_ctr.join.id_log import STORED_ENTRY, IdLog
 from stream_ctr.join.joiner import Joiner, Tally
 from stream_ctr.learner.ftrl import Learner
+from stream_ctr.monitoring.curve import UNIT
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.frames import Frame, Sections
 from stream_ctr.store.journal import Journal
-from stream_ctr.store.state import MAX_FIELDS, Span, State, weight_sections
+from stream_ctr.store.state import MAX_FIELDS, OutcomeSums, Span, State, weight_sections
 from stream_ctr.training.stored import StoredModel
 
 OnLearned = Callable[[NDArray[np.float64], NDArray[np.int8]], None]
@@ -50,13 +51,15 @@ class Model(StoredModel):
 
     def learn(self, examples: Examples, on_learned: OnLearned | None) -> None:
         """Learn the examples that have a label."""
-        probabilities = self._learner.learn(examples)
+        probabilities, chances = self._learner.learn_outcomes(examples)
         self.state.warm_up = tuple(self._learner.warm_up.tolist())
         rows = examples.rows
         if len(probabilities) < len(rows):
             rows = rows.compress(rows["label"] != UNLABELLED)
         labels = rows["label"].copy()
         self.count_labels(rows)
+        if self.state.settings.learner.outcomes:
+            self._count_outcomes(rows["outcome"], chances)
         positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
         for position, count in enumerate(
             np.bincount(positions - NO_POSITION).tolist(), NO_POSITION
@@ -71,6 +74,14 @@ class Model(StoredModel):
     def count_labels(self, rows: Records) -> None:
         self.state.counters.learned += int(np.count_nonzero(rows["label"] != UNLABELLED))
         self.state.counters.positives += int(np.count_nonzero(rows["label"] == 1))
+
+    def _count_outcomes(self, reached: NDArray[np.int8], chances: NDArray[np.float64]) -> None:
+        self.state.outcomes = self.state.outcomes or [OutcomeSums() for _ in chances.T]
+        for outcome, (sums, chance) in enumerate(
+            zip(self.state.outcomes, chances.T, strict=True), 1
+        ):
+            sums.reached += int(np.count_nonzero(reached == outcome))
+            sums.predicted += int((chance * UNIT + 0.5).astype(np.int64).sum())
 
     def leave_out(self, rows: Records, spans: Sequence[Span] = ()) -> None:
         """Take the labels off joined rows in these spans, and in the model's own."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.config import SECOND
 from stream_ctr.join import delays
-from stream_ctr.learner.formulas import WIDTH, Z, table_rows
+from stream_ctr.learner.formulas import WIDTH, Z, table_shape
 from stream_ctr.learner.metrics import Metrics
 from stream_ctr.monitoring.curve import Curve
 from stream_ctr.monitoring.figures import state_figures
@@ -20,7 +20,7 @@ class StoredModel:
     def __init__(self, state: State) -> None:
         self.state = state
         self.version: str | None = None
-        self.table = np.zeros((table_rows(state.settings.features.bits), WIDTH))
+        self.table = np.zeros(table_shape(state.settings))
         self._is_used, self._used_slots = np.zeros(len(self.table), np.bool_), 0
         self.metrics, self.curve = Metrics(), Curve()
         self.delays = np.zeros(delays.BINS, np.int64)
@@ -32,9 +32,9 @@ class StoredModel:
         if "state" in frame.sections:
             self.state = State.parse(frame.sections["state"])
             self.metrics.sums = np.array(self.state.metric_sums)
-        if len(self.table) != table_rows(self.state.settings.features.bits):
+        if self.table.shape != table_shape(self.state.settings):
             raise ValueError("the weights do not fit the settings")
-        slots, rows = read_weights(frame)
+        slots, rows = read_weights(frame, self.table.shape[1])
         self.table[slots] = rows
         self._note_used(slots)
         for name, histogram in self.histograms.items():
@@ -65,7 +65,7 @@ class StoredModel:
     def report(self) -> dict[str, Any]:
         """The model's figures, with those that need its weights."""
         state = self.state.model_copy(update={"summary": self.summarize()})
-        z, l1 = self.table[:, Z], state.settings.learner.l1
+        z, l1 = self.table[:, Z::WIDTH], state.settings.learner.l1
         return {
             "model": state.model,
             "version": self.version,

@@ -26,7 +26,7 @@ def promote(store: Store, given: str, *, force: bool = False) -> dict[str, Any]:
     model, now = _servable(store, given), Runtime().now()
     previous = catalog.served_model(store)
     if previous not in (None, name) and not force:
-        _insist_on_shared_item_fields(read_state(store, previous or ""), model.state)
+        _insist_that_calls_work(read_state(store, previous or ""), model.state)
 
     def promoted(old: Serving) -> Serving:
         pins = old.unpinned(name) | ({name: version} if version else {})
@@ -84,7 +84,13 @@ def _servable(store: Store, name: str) -> StoredModel:
     return loaded[1]
 
 
-def _insist_on_shared_item_fields(served: State | None, new: State) -> None:
+def _insist_that_calls_work(served: State | None, new: State) -> None:
+    ours = new.settings.learner.outcome_names
+    if served and (lost := [o for o in served.settings.learner.outcome_names if o not in ours]):
+        raise ConfigError(
+            f"The model {new.model!r} lacks the served model's outcome {lost[0]!r}, so calls that "
+            "give its worth would fail. Use --force if your rankers give none."
+        )
     wanted = sorted(name for name in served.fields if name.startswith("item.")) if served else []
     if wanted and not (new.has_unlisted_fields or new.fields.keys() & wanted):
         raise ConfigError(

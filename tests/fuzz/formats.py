@@ -45,14 +45,14 @@ def as_scorer(stored):
     _, draft = load(OneRecord(stored), NAME, Draft, served_only=True)
     with damage_reported():
         served = draft.finish(None)
-    return _assert_usable(served.state, served.weights)
+    return _assert_usable(served.state, served.weights.T)
 
 
 def _from_cache(stored):
     with TemporaryDirectory() as folder:
         Path(folder, CACHE).write_bytes(stored[CACHE])
         served = read_cache(Path(folder, CACHE))[0]
-    return _assert_usable(served.state, served.weights)
+    return _assert_usable(served.state, served.weights.T)
 
 
 def _read(reader, stored):

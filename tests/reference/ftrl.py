@@ -7,7 +7,7 @@ BIAS = "bias"
 
 
 class Ftrl:
-    def __init__(self, alpha, beta, l1, l2):
+    def __init__(self, alpha, beta, l1, l2, **_):
         self.alpha, self.beta, self.l1, self.l2 = alpha, beta, l1, l2
         self.z, self.n = defaultdict(float), defaultdict(float)
 
@@ -20,14 +20,30 @@ class Ftrl:
 
     def step(self, x, y):
         """Predict for the sparse vector `x`, then learn its label. Returns the prediction."""
+        p = 1 / (1 + math.exp(-self.logit(x)))
+        self.update(x, p - y)
+        return p
+
+    def logit(self, x):
+        return sum(x[i] * self.weight(i) for i in x)
+
+    def update(self, x, error):
         w = {i: self.weight(i) for i in x}
-        p = 1 / (1 + math.exp(-sum(x[i] * w[i] for i in x)))
         for i in x:
-            g = (p - y) * x[i]
+            g = error * x[i]
             sigma = (math.sqrt(self.n[i] + g * g) - math.sqrt(self.n[i])) / self.alpha
             self.z[i] += g - sigma * w[i]
             self.n[i] += g * g
-        return p
+
+
+def softmax_step(learners, x, reached):
+    """With a learner for each outcome from 1; having none, 0, has the logit 0."""
+    inputs = [emphasised(x, ftrl) for ftrl in learners]
+    odds = [math.exp(ftrl.logit(own)) for ftrl, own in zip(learners, inputs, strict=True)]
+    chances = [each / (1 + sum(odds)) for each in odds]
+    for index, ftrl in enumerate(learners):
+        ftrl.update(inputs[index], chances[index] - (index + 1 == reached))
+    return chances
 
 
 def emphasised(x, ftrl):

@@ -133,7 +133,7 @@ class Checker:
         require(served.version in self.commits, "a version was served but never committed")
         state, table = self.commits[served.version]
         weights = weight(table[:, Z], np.sqrt(table[:, N]), Rates.of(state.settings.learner))
-        is_same = np.array_equal(served.weights, weights.astype(np.float32))
+        is_same = np.array_equal(served.weights[0], weights.astype(np.float32))
         require(is_same and served.state == state, "weights were served but never committed")
         require(state.lineage == lineage, "a scorer changed lineage")
         require(state.has_both_labels, "a model was served before it had seen both labels")
@@ -157,6 +157,6 @@ def _replay(frames: list[Frame], parent: Commit | None) -> Commit:
     rows = table_rows(state.settings.features.bits)
     table = parent.table.copy() if parent else np.zeros((rows, WIDTH))
     for frame in frames:
-        slots, values = read_weights(frame)
+        slots, values = read_weights(frame, WIDTH)
         table[slots] = values
     return Commit(state, table)

@@ -185,7 +185,7 @@ def delay_chart(model: StoredModel) -> Chart:
 
 def weight_chart(model: StoredModel) -> Chart:
     hashed = model.table[:-1]
-    weights = served_weights(hashed[hashed[:, N] > 0], Rates.of(model.state.settings.learner))
+    weights = served_weights(hashed[hashed[:, N] > 0], Rates.of(model.state.settings.learner))[0]
     weights = weights[weights != 0]
     if not len(weights):
         return Chart("Weights", "No feature has a weight yet: only the bias predicts.")

@@ -45,7 +45,7 @@ def learn(
 
 def predict(model: Frozen, data: Dataset, terms: Collection[Term]) -> Floats:
     """From the weights of these terms alone."""
-    batches = _batches(data, terms, len(model.weights) - 1)
+    batches = _batches(data, terms, model.weights.shape[1] - 1)
     return np.concatenate([model.predict(batch) for batch in batches])
 
 

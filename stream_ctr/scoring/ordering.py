@@ -1,0 +1,73 @@
+"""Puts scored items in order: by their chance of a click, or by their expected value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stream_ctr.config import NO_OUTCOME, suggest
+from stream_ctr.errors import RequestError
+from stream_ctr.learner.frozen import Floats
+from stream_ctr.scoring.desk import Result
+
+_LARGEST_AMOUNT = 1e100  # so that no product of two overflows
+
+
+class Order(NamedTuple):
+    indexes: NDArray[np.intp]  # best first
+    values: Floats  # of all the items: the scores themselves, unless amounts were given
+
+
+def put_in_order(
+    result: Result,
+    outcomes: Sequence[str],
+    k: int | None = None,
+    min_score: float | None = None,
+    worth: Mapping[str, ArrayLike] | None = None,
+    bids: ArrayLike | None = None,
+) -> Order:
+    scores = values = result.scores
+    if worth is not None:
+        values = _expected_worth(outcome_chances(result, outcomes), worth, len(scores))
+    if bids is not None:
+        values = values * _amounts(bids, len(scores), "bids")
+    indexes = (-values).argsort(kind="stable")
+    if min_score is not None:
+        indexes = indexes[scores[indexes] >= min_score]
+    return Order(indexes[:k], values)
+
+
+def outcome_chances(result: Result, outcomes: Sequence[str]) -> dict[str, Floats]:
+    columns = [result.scores] if result.chances is None else result.chances
+    return {NO_OUTCOME: 1 - result.scores, **dict(zip(outcomes, columns, strict=True))}
+
+
+def _expected_worth(chances: dict[str, Floats], worth: Any, items: int) -> Floats:
+    if not (isinstance(worth, Mapping) and worth):
+        raise RequestError('worth should give amounts by outcome, as {"click": 0.5} does.', "worth")
+    if unknown := [name for name in worth if name not in chances]:
+        advice = suggest(str(unknown[0]), list(chances))
+        raise RequestError(f"The model has no outcome {unknown[0]!r}. {advice}", "worth")
+    values = np.zeros(items)
+    for name, chance in chances.items():
+        if name in worth:
+            values += chance * _amounts(worth[name], items, "worth")
+    return values
+
+
+def _amounts(given: Any, items: int, where: str) -> Floats:
+    try:
+        amounts = np.asarray(given)
+        # Decimals and huge integers come as objects.
+        if amounts.dtype.kind in "iufO" and amounts.shape in ((), (items,)):
+            amounts = amounts.astype(np.float64)
+            if (np.abs(amounts) <= _LARGEST_AMOUNT).all():
+                return amounts
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise RequestError(
+        f"An amount in {where} should be a finite number, or a list with one for each of the "
+        f"{items:,} items.",
+        where,
+    )
