@@ -22,6 +22,7 @@ EXAMPLE = np.dtype(
         ("record", "i4"),  # the index, in its batch, of the record it came from
         ("content", "i4"),  # a checksum of its features, to tell a copy from a reused id
         ("served", "f4"),  # the score that the ranker used
+        ("weight", "f4"),  # how many examples it stands for; 0 if it was given none
         ("position", "i2"),
         ("plain", "i2"),  # how many features of each class it has
         ("linear", "i2"),

@@ -14,18 +14,17 @@ from stream_ctr.config.durations import (
 )
 from stream_ctr.config.inputs import EventSettings, TableSettings
 from stream_ctr.config.kafka import KafkaSettings
+from stream_ctr.config.learner import NO_OUTCOME, LearnerSettings
 from stream_ctr.config.loading import load_config
 from stream_ctr.config.section import Section, suggest
 from stream_ctr.config.settings import (
     DEFAULT_MODEL,
     DEFAULT_STORE,
-    NO_OUTCOME,
     Config,
     FeatureSettings,
     FieldSettings,
     GuardSettings,
     JoinSettings,
-    LearnerSettings,
     ModelSettings,
     VersionSettings,
     fold_case,

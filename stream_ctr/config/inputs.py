@@ -41,6 +41,7 @@ class EventSettings(Section):
     items: Path | None = None
     ignore: OneOrMore = ()
     label: Path | None = None
+    weight: Path | None = None
     click_id: OneOrMore = ("impression_id",)
     click_ts: Path | None = None
     outcome: Path | None = None
@@ -85,6 +86,8 @@ class EventSettings(Section):
     def _check_together(self) -> Self:
         if self.label is None and len(self.id) != len(self.click_id):
             raise ValueError("should have as many paths in click_id as in id, in the same order")
+        if self.weight and not self.label:
+            raise ValueError("has a weight, which is for rows that have a label too")
         in_page = any(path.startswith(f"{self.items}.") for path in self.id)
         if self.items and not in_page and (self.label is None or self.id != ("id",)):
             raise ValueError(
@@ -94,6 +97,7 @@ class EventSettings(Section):
         if self.type is None and self.impression_type + self.click_type != ("impression", "click"):
             raise ValueError("names types of event, so it needs `type`, the path that holds them")
         parts = [*self.id, self.ts, self.position, self.served_score, self.label, self.type]
+        parts.append(self.weight)
         if twice := [path for path in parts if path and parts.count(path) > 1]:
             raise ValueError(f"gives {twice[0]!r} two roles")
         return self

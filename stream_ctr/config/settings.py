@@ -17,12 +17,11 @@ from pydantic import (
 from stream_ctr.config.durations import HOUR, MINUTE, SECOND, format_duration, parse_duration
 from stream_ctr.config.inputs import EventSettings, TableSettings
 from stream_ctr.config.kafka import KafkaSettings
+from stream_ctr.config.learner import LearnerSettings
 from stream_ctr.config.section import Section
 
 DEFAULT_STORE = "stream-ctr.db"
 DEFAULT_MODEL = "default"
-NO_OUTCOME = "none"
-MAX_OUTCOMES = 8
 
 
 def fold_case(name: str) -> str:
@@ -45,7 +44,6 @@ def _check_model_name(name: str) -> str:
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 FieldName = Annotated[str, AfterValidator(_check_field_name)]
-OutcomeName = Annotated[str, Field(min_length=1, max_length=100)]
 ModelName = Annotated[str, AfterValidator(_check_model_name)]
 
 
@@ -74,6 +72,16 @@ class FeatureSettings(Section):
     bits: int = Field(default=22, ge=8, le=28)
     crosses: tuple[tuple[FieldName, FieldName], ...] = (("context", "item"),)
     fields: dict[FieldName, FieldSettings] = Field(default_factory=dict)
+    # Trees whose leaves are features. Too large for every commit, they are in snapshots alone.
+    forest: bytes = Field(default=b"", exclude=True, repr=False)
+
+    @field_validator("forest")
+    @classmethod
+    def _refuse_forest(cls, _: bytes) -> bytes:
+        raise ValueError("is not a setting: `stream-ctr trees` makes a model with trees")
+
+    def with_forest(self, forest: bytes) -> Self:
+        return self.model_copy(update={"forest": forest})
 
     @field_validator("crosses")
     @classmethod
@@ -81,26 +89,6 @@ class FeatureSettings(Section):
         if any(left == right for left, right in crosses):
             raise ValueError("should pair two different fields")
         return tuple(sorted({(min(pair), max(pair)) for pair in crosses}))
-
-
-class LearnerSettings(Section):
-    alpha: float = Field(default=0.2, ge=1e-6, le=1000)
-    beta: float = Field(default=0.3, ge=0)
-    l1: float = Field(default=0.02, ge=0)
-    l2: float = Field(default=0.1, ge=0)
-    # What a click event's `type` may be, from the nearest to the furthest. Empty for clicks alone.
-    outcomes: tuple[OutcomeName, ...] = Field(default=(), max_length=MAX_OUTCOMES)
-
-    @field_validator("outcomes")
-    @classmethod
-    def _check_outcomes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if len(set(names)) < len(names) or NO_OUTCOME in names:
-            raise ValueError(f"should all differ, and leave {NO_OUTCOME!r} for having no outcome")
-        return names
-
-    @property
-    def outcome_names(self) -> tuple[str, ...]:
-        return self.outcomes or ("click",)
 
 
 class JoinSettings(Section):

@@ -17,9 +17,10 @@ from stream_ctr.features.plan import (
     SERVED_SCORE,
     TIME,
     TYPE,
+    WEIGHT,
     Plan,
 )
-from stream_ctr.features.problems import ACCEPTED
+from stream_ctr.features.problems import ACCEPTED, LEAST_WEIGHT, MOST_WEIGHT
 from stream_ctr.features.scanner import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
 from stream_ctr.features.times import NO_ZONE, UNREADABLE, from_epoch, from_format, from_iso
@@ -151,6 +152,7 @@ def read_envelope(
     layout = plan.layout[0]
     own = item + 1 if layout["paged"] else 0
     row["id"], row["ts"], row["label"], row["outcome"] = NO_ID, NO_TIME, UNLABELLED, 0
+    row["weight"] = 0
 
     identity = NO_ID
     for part in range(layout["id_parts"]):
@@ -182,6 +184,12 @@ def read_envelope(
             bad = problems.BAD_OUTCOME_LABEL if len(dialect.outcomes) else problems.BAD_LABEL
             return bad, NO_POSITION
         row["label"], row["outcome"] = outcome > 0, outcome
+        token = _captured(data, scratch, own, WEIGHT, work.captures)
+        if token.sort != ABSENT:
+            is_number = token.number.end == token.end
+            if not (is_number and LEAST_WEIGHT <= token.number.value <= MOST_WEIGHT):
+                return problems.BAD_WEIGHT, NO_POSITION
+            row["weight"] = token.number.value
     elif dialect.is_click and len(dialect.outcomes):
         row["outcome"] = _click_outcome(data, scratch, dialect, work)
         if row["outcome"] <= 0:

@@ -18,7 +18,7 @@ _KINDS = {"auto": AUTO, "category": CATEGORY, "number": NUMBER, "linear": LINEAR
 
 # The parts of an event that are read, but not as features. Each id part has its own.
 NO_CAPTURE = -1
-TIME, POSITION, LABEL, TYPE, SERVED_SCORE, OUTCOME, FIRST_ID = range(7)
+TIME, POSITION, LABEL, TYPE, SERVED_SCORE, OUTCOME, WEIGHT, FIRST_ID = range(8)
 CAPTURES = FIRST_ID + MAX_ID_PARTS + 1  # a request's options take the ids' places, and one more
 
 ANY_VALUE, OBJECT, PAGE = range(3)  # what a path must hold
@@ -129,6 +129,7 @@ def _make_routes(shape: Shape, names: list[str]) -> Records:
     # These two first, so that any other role of their paths wins.
     parts = {SERVED_SCORE: shape.served_score, OUTCOME: shape.outcome}
     parts |= {TIME: shape.ts, POSITION: shape.position, LABEL: shape.label, TYPE: shape.type}
+    parts[WEIGHT] = shape.weight
     parts.update(enumerate(shape.ids, FIRST_ID))
     captures = {path: capture for capture, path in parts.items() if path}
     rules = {path: names.index(name or "") for path, name in shape.fields}

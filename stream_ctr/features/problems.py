@@ -11,6 +11,7 @@ MAX_PAGE_ITEMS = 10_000  # in one logged event
 MAX_PAGE_FEATURES = 2_000_000
 MAX_REQUEST_BYTES = 64 << 20
 MAX_REQUEST_ITEMS = 100_000
+LEAST_WEIGHT, MOST_WEIGHT = 1e-6, 1e6
 
 (
     ACCEPTED,
@@ -33,7 +34,8 @@ MAX_REQUEST_ITEMS = 100_000
     MISSING_TYPE,
     BAD_OUTCOME,
     BAD_OUTCOME_LABEL,
-) = range(20)
+    BAD_WEIGHT,
+) = range(21)
 NOT_WANTED = -1  # an event of another type, which is nobody's fault
 
 _WORDING = {
@@ -63,6 +65,7 @@ _WORDING = {
         "{position} should be a whole number; if it is not the item's slot, use --ignore position, "
         "or set events.position to another path to keep it as a feature"
     ),
+    BAD_WEIGHT: f"{{weight}} should be a number from {LEAST_WEIGHT:g} to {MOST_WEIGHT:g}",
     BAD_OUTCOME: "{outcome} should be one of learner.outcomes: {outcomes}",
     BAD_OUTCOME_LABEL: (
         "{label} should be 'none' or 0, or one of learner.outcomes or its number from 1: {outcomes}"

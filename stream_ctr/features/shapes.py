@@ -21,6 +21,7 @@ class Shape:
     position: str | None = None
     served_score: str | None = None
     label: str | None = None  # with a label, the id and time are optional
+    weight: str | None = None
     outcome: str | None = None  # a click's, which may be its `type`
     items: str | None = None  # a list whose every element makes an example
     objects: tuple[str, ...] = ()  # paths that must hold an object, if anything
@@ -34,7 +35,7 @@ class Shape:
 
     def paths(self) -> dict[str, str]:
         """The parts, quoted for messages."""
-        parts = ("ts", "position", "label", "outcome", "items", "type")
+        parts = ("ts", "position", "label", "weight", "outcome", "items", "type")
         quoted = {part: f'"{getattr(self, part)}"' for part in parts}
         return {"id": " or ".join(f'"{path}"' for path in self.ids), **quoted}
 
@@ -82,6 +83,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
     position = part(events.position or f"{in_page}position")
     served_score = find_column(events.served_score or f"{in_page}served.score", columns)
     label, kind = events.label and find_column(events.label, columns), part(events.type)
+    weight = events.weight and find_column(events.weight, columns)
     is_flat = columns is not None or listed
     context = ALL_OTHERS if events.context is None and is_flat else events.context
     item = events.item if events.item is not None else events.items
@@ -105,7 +107,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
             objects += [path] if name == side and path != events.items else []
     # One path for the id is unique to its row. Of several, one is often the item's own id.
     unused = [ts, position, label, kind, *ignored, *(ids if len(ids) == 1 else ())]
-    unused += [served_score, in_page and f"{in_page}served"]
+    unused += [weight, served_score, in_page and f"{in_page}served"]
     # A bare name is also looked for in each side, but to ignore the event's id leaves the item's.
     bare = [name for name in ignored if name not in events.id]
     unused += [f"{path}.{name}" for path in (*objects, events.items) if path for name in bare]
@@ -115,6 +117,7 @@ def impression_shape(events: EventSettings, columns: Columns | None = None) -> S
         position=position,
         served_score=part(served_score),
         label=label,
+        weight=weight if label else None,
         items=events.items,
         objects=tuple(objects),
         fields=tuple((fields | dict.fromkeys(filter(None, unused))).items()),

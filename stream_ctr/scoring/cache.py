@@ -9,13 +9,13 @@ import numpy as np
 from stream_ctr.scoring.served import Served, weights_shape
 from stream_ctr.store.frames import Sections, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.serving import Serving
-from stream_ctr.store.state import State
+from stream_ctr.store.state import parse_state, state_sections
 
 
 def write_cache(path: Path, served: Served, serving: Serving) -> None:
     """Atomically, as other processes may share the file."""
     sections: Sections = {
-        "state": served.state.dump(),
+        **state_sections(served.state, whole=True),
         "serving": serving.dump(),
         "served": served.weights,
     }
@@ -31,7 +31,7 @@ def write_cache(path: Path, served: Served, serving: Serving) -> None:
 def read_cache(path: Path) -> tuple[Served, Serving]:
     frame = decode_frame(path.read_bytes())
     with damage_reported():
-        state, weights = State.parse(frame.sections["state"]), frame.array("served", "<f4")
+        state, weights = parse_state(frame.sections), frame.array("served", "<f4")
         if not np.isfinite(weights).all():
             raise ValueError("a weight is out of range")
         served = Served(frame.version, state, weights.reshape(weights_shape(state)).copy(), None)

@@ -14,7 +14,7 @@ from stream_ctr.scoring.desk import Desk, Parameters, Result
 from stream_ctr.scoring.explanation import Explanation, explain
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame
-from stream_ctr.store.state import State, read_weights
+from stream_ctr.store.state import State, parse_state, read_weights
 
 Patch = tuple[NDArray[np.uint32], Weights]
 
@@ -30,7 +30,7 @@ class Draft:
         self.weights = np.zeros(weights_shape(state), np.float32) if weights is None else weights
         self.version = ""
         self._rates = Rates.of(state.settings.learner)
-        self._state: State | memoryview = state
+        self._first, self._latest = state, memoryview(b"")  # parsed only when finished
 
     def apply(self, frame: Frame) -> None:
         self.patch(frame)
@@ -41,11 +41,11 @@ class Draft:
         if not np.isfinite(values).all():
             raise ValueError("a weight is out of range")
         self.weights[:, slots] = values
-        self.version, self._state = frame.version, frame.sections.get("state", self._state)
+        self.version, self._latest = frame.version, frame.sections.get("state", self._latest)
         return slots.copy(), values
 
     def finish(self, previous: "Served | None") -> "Served":
-        state = self._state if isinstance(self._state, State) else State.parse(self._state)
+        state = parse_state({"state": self._latest}, self._first) if self._latest else self._first
         return Served(self.version, state, self.weights, previous)
 
 

@@ -16,7 +16,7 @@ from typing import Protocol, TypeVar
 from stream_ctr.errors import CorruptModelError
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import Frame, damage_reported, decode_frame, encode_frame
-from stream_ctr.store.state import Document, State
+from stream_ctr.store.state import Document, State, parse_state
 
 HEAD, REQUEST = "head", "request"
 _READ_BYTES = 4 << 20
@@ -92,7 +92,7 @@ def read_head(store: Store, model: str) -> Head | None:
 
 
 def read_state(store: Store, model: str, head: Head | None = None) -> State | None:
-    """The latest commit's state, without the weights. None if there is none to read just now."""
+    """The latest commit's state, without weights or trees. None if there is none to read just now."""
     if (head := head or read_head(store, model)) is None:
         return None
     is_snapshot = head.version == head.snapshot.version
@@ -132,7 +132,7 @@ def load(
             with damage_reported():
                 frames = _read_all(store, model, head, served_only)
                 first = next(frames)
-                replica = start(State.parse(first.sections["state"]))
+                replica = start(parse_state(first.sections))
                 replica.apply(first)
                 for frame in frames:
                     replica.apply(frame)

@@ -1,5 +1,6 @@
 """The part of a model that is small enough to write whole in every commit. Times are epoch µs."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -184,6 +185,20 @@ class State(Document):
         common = max(self.positions.values(), default=0) / 4
         used = [slot for slot, count in self.positions.items() if count >= common]
         return min((slot for slot in used if slot != NO_POSITION), default=NO_POSITION)
+
+
+def state_sections(state: State, *, whole: bool) -> dict[str, bytes]:
+    """`whole` is for a frame that follows no other."""
+    forest = state.settings.features.forest
+    return {"state": state.dump(), **({"forest": forest} if whole and forest else {})}
+
+
+def parse_state(sections: Mapping[str, memoryview], before: State | None = None) -> State:
+    state = State.parse(sections["state"])
+    if forest := before.settings.features.forest if before else bytes(sections.get("forest", b"")):
+        features = state.settings.features.with_forest(forest)
+        state.settings = state.settings.model_copy(update={"features": features})
+    return state
 
 
 def weight_sections(table: NDArray[np.float64], slots: NDArray[Any]) -> Sections:

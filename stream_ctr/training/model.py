@@ -14,7 +14,14 @@ from stream_ctr.monitoring.curve import UNIT
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.frames import Frame, Sections
 from stream_ctr.store.journal import Journal
-from stream_ctr.store.state import MAX_FIELDS, OutcomeSums, Span, State, weight_sections
+from stream_ctr.store.state import (
+    MAX_FIELDS,
+    OutcomeSums,
+    Span,
+    State,
+    state_sections,
+    weight_sections,
+)
 from stream_ctr.training.stored import StoredModel
 
 OnLearned = Callable[[NDArray[np.float64], NDArray[np.int8]], None]
@@ -117,7 +124,7 @@ class Model(StoredModel):
         sections = None
         if rows <= _LARGEST_COMMIT_ROWS:
             sections = {
-                **self._state_sections(self._committed_histograms),
+                **self._state_sections(self._committed_histograms, whole=False),
                 **weight_sections(self.table, slots),
                 "counted": counted,
             }
@@ -133,7 +140,7 @@ class Model(StoredModel):
         journal.snapshot(snapshot_id, self.state.lineage, version, *parts)
 
     def _served_parts(self) -> Iterator[Sections]:
-        yield self._state_sections(dict.fromkeys(self.histograms, 0))
+        yield self._state_sections(dict.fromkeys(self.histograms, 0), whole=True)
         for start in range(0, len(self.table), _PART_ROWS):
             bits = self.table[start : start + _PART_ROWS].view(np.int64)
             if len(touched := np.flatnonzero((bits[:, 0] | bits[:, 1]) != 0)):
@@ -151,10 +158,12 @@ class Model(StoredModel):
         self._committed_histograms = {name: bins.copy() for name, bins in self.histograms.items()}
         self._committed_files = self.files.copy()
 
-    def _state_sections(self, known: Mapping[str, NDArray[np.int64] | int]) -> Sections:
+    def _state_sections(
+        self, known: Mapping[str, NDArray[np.int64] | int], *, whole: bool
+    ) -> Sections:
         self.state.metric_sums = tuple(self.metrics.sums.tolist())
         self.state.summary = self.summarize()
-        sections: dict[str, bytes | NDArray[np.int64]] = {"state": self.state.dump()}
+        sections: dict[str, bytes | NDArray[np.int64]] = {**state_sections(self.state, whole=whole)}
         for name, histogram in self.histograms.items():
             bins = np.flatnonzero(histogram != known[name])
             sections[name] = np.stack((bins, histogram[bins]))

@@ -13,7 +13,7 @@ from stream_ctr.learner.metrics import Metrics
 from stream_ctr.monitoring.curve import Curve
 from stream_ctr.monitoring.figures import state_figures
 from stream_ctr.store.frames import Frame
-from stream_ctr.store.state import State, Summary, read_weights
+from stream_ctr.store.state import State, Summary, parse_state, read_weights
 
 
 class StoredModel:
@@ -30,7 +30,7 @@ class StoredModel:
     def apply(self, frame: Frame) -> None:
         self.version = frame.version
         if "state" in frame.sections:
-            self.state = State.parse(frame.sections["state"])
+            self.state = parse_state(frame.sections, self.state)
             self.metrics.sums = np.array(self.state.metric_sums)
         if self.table.shape != table_shape(self.state.settings):
             raise ValueError("the weights do not fit the settings")
