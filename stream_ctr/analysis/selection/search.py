@@ -42,7 +42,7 @@ def search(
     """Fields go first, so that no cross gets the credit for what one of its fields does alone."""
     views = time_views(len(rows)) + [view for field in fields.values() for view in field.alone]
     # The more candidates, the luckier the luckiest. A false cross would bring in two fields.
-    field_bar = max(math.log(len(views)) - 1.25, 3.0)
+    field_bar = max(math.log(len(views)) - 2.75, 2.6)
     bars = {0: field_bar, 1: field_bar, 2: math.log(len(pairs) + 20) + 1.5}
     result = Search(rows["label"].copy(), position_view(rows["position"]), views, bars, {}, {})
     model = result.start(np.ones(len(rows), bool))
