@@ -38,6 +38,9 @@ class Additive:
         self.logits = np.full(len(labels), math.log(rate / (1 - rate)), np.float32)
         self._refresh()
 
+    def emptied(self) -> "Additive":
+        return Additive(self._labels.astype(np.int8), self._used > 0)
+
     def assess(self, view: View) -> Assessment:
         """Given all the model's other views."""
         sums = np.zeros((view.levels, 3))

@@ -47,6 +47,8 @@ def search(
     result = Search(rows["label"].copy(), position_view(rows["position"]), views, bars, {}, {})
     model = result.start(np.ones(len(rows), bool))
     _grow(model, views, bars)
+    _swap(model, views)
+    _grow(model, views, bars)
     untried = list(pairs)
     for _ in range(_MOST_ROUNDS):
         tried = promising_crosses(untried, fields, model.residuals, pool)[:_CROSSES_IN_A_ROUND]
@@ -115,6 +117,20 @@ def _grow(model: Additive, views: Sequence[View], bars: Mapping[int, float]) -> 
                 added, fresh = added + evidence, set()
         if added:
             model.refit()
+
+
+def _swap(model: Additive, views: Sequence[View]) -> None:
+    """With other effects fitted, an original is easier to tell from a close copy that came first."""
+    empty = model.emptied()
+    rivals = [
+        v for v in views if v.term and v not in model.effects and empty.assess(v).evidence > 3
+    ]
+    for view in [view for view in model.effects if view.term] if rivals else ():
+        model.remove(view)
+        outside = (rival for rival in (view, *rivals) if rival not in model.effects)
+        best = max(outside, key=lambda rival: model.assess(rival).evidence)
+        _enter(model, best)
+        model.fit(best)
 
 
 def _shed(model: Additive, bars: Mapping[int, float]) -> None:
