@@ -8,7 +8,19 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import accuracy, latency, live, memory, rank, replay, service, switching, tune
+from benchmarks import (
+    accuracy,
+    estimator,
+    latency,
+    live,
+    memory,
+    rank,
+    replay,
+    service,
+    sizing,
+    switching,
+    tune,
+)
 from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
 
 BENCHMARKS = {
@@ -19,11 +31,13 @@ BENCHMARKS = {
     "latency": latency,
     "http": service,
     "switching": switching,
+    "estimator": estimator,
+    "sizing": sizing,
     "tune": tune,
 }
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]
-DEFAULTS = [name for name in BENCHMARKS if name != "memory"]
+DEFAULTS = [name for name in BENCHMARKS if name not in ("memory", "sizing")]
 
 
 def parse_arguments() -> argparse.Namespace:

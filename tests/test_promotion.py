@@ -9,7 +9,9 @@ import pytest
 from stream_ctr import ConfigError, ModelNotFoundError, Scorer
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.history import record_of
+from stream_ctr.training import committer
 from tests.events import impression
+from tests.kafka_tools import delete_records
 from tests.live_tools import Site, past_traffic
 from tests.logs import cli, cli_json
 from tests.redis_tools import RedisServer
@@ -118,8 +120,12 @@ def test_each_rollback_goes_one_version_further_back():
         cli("rollback")
     assert cli_json("rollback", "3")["version"] == versions[2]
     assert f"Scorers serve version {versions[2]}" in cli("status")
-    with pytest.raises(ModelNotFoundError, match=f"It keeps: {versions[0]}"):
-        cli("rollback", "9")
+    for number in "09":
+        with pytest.raises(ModelNotFoundError, match=f"It keeps: {versions[0]}"):
+            cli("rollback", number)
+    assert cli_json("promote", "default@2")["version"] == versions[1]
+    assert cli_json("export", "pinned.db")["version"] == versions[1]
+    assert answer_of("stream-ctr.db", "default@1")[0] == versions[0]
 
 
 def test_what_cannot_be_served_is_not_promoted():
@@ -160,16 +166,19 @@ def test_a_flush_does_not_undo_a_rollback(tmp_path):
             wait_until(lambda: scorer.version == latest)
 
 
-def test_a_lost_promotion_is_kept_by_scorers_and_put_back_by_a_trainer(store_address):
+def test_a_lost_promotion_is_kept_by_scorers_and_put_back_by_a_trainer(store_address, monkeypatch):
+    monkeypatch.setattr(committer, "_CHECK_INTERVAL", 0)
     teach(store_address)
     promoted = teach(store_address, "new")
     with open_store(store_address) as store:
         before = store.read_one("catalog", "served")
-        cli("promote", "new", "--store", store_address)
         with Scorer.open(store_address) as scorer, teaching(store_address) as teacher:
+            cli("promote", "new", "--store", store_address)
+            wait_until(lambda: scorer.version == promoted)
+            teacher.committer.check()
             store.write("catalog", expect={}, put={"served": before})  # as a failover would
             wait_until(lambda: "lost the last promotion" in (scorer.stats()["store_problem"] or ""))
-            teacher.teach()
+            teacher.committer.check()
             assert (catalog.served_model(store), scorer.version) == ("new", promoted)
             wait_until(lambda: not scorer.stats()["store_problem"])
 
@@ -193,13 +202,54 @@ def test_a_rewound_trainer_learns_again_what_came_after_and_can_leave_a_span_out
         assert again["digest"] == unbroken["digest"]
         assert stored_figures(site.store, done["kept_before_rewind"])["learned"] == 1300
         span = f"{bad[0][0]['ts']}/{later[0][0]['ts']}"
+        cli("rollback", "--undo", *site.model_arguments())
+        cli("snapshot", *site.model_arguments())
+        for flags, message in [
+            (
+                (done["kept_before_rewind"].partition("@")[2], "--leave-out", span),
+                "would not unlearn",
+            ),
+            (("--leave-out", f"{bad[0][0]['ts']}/2199-01-01"), "in the future"),
+        ]:
+            with pytest.raises(ConfigError, match=message):
+                cli("rollback", "--rewind", *flags, *site.model_arguments())
         cli("rollback", "--rewind", "--leave-out", span, *site.model_arguments())
         mended = trainer.wait_for(learned=900, skipped=400)
         assert answer_of(site.store, site.model)[0] == kept
+        assert len(mended["left_out"]) == 1
+        cli("rollback", "--undo", *site.model_arguments())
+        assert (
+            cli_json("rollback", *site.model_arguments())["version"] == kept
+        )  # none that was undone
     clean = Site(services, partitions=(2, 1))
     for events in (good, later):
         clean.send(*events)
     assert mended["digest"] == clean.catch_up()["digest"]
+
+
+def test_a_rewind_to_records_that_kafka_has_deleted_is_refused(services):
+    site = Site(services)
+    for hours_ago in (50, 49):
+        site.send(*past_traffic(300, hours_ago=hours_ago, prefix=str(hours_ago)))
+        latest = site.catch_up()["version"]
+        cli("snapshot", *site.model_arguments())
+    delete_records(site.servers, site.shown, 0, 400)
+    with pytest.raises(ConfigError, match="no longer holds"):
+        cli("rollback", "--rewind", "--kafka", site.servers, *site.model_arguments())
+    assert answer_of(site.store, site.model)[0] == latest
+
+
+def test_damage_to_one_model_or_version_does_not_block_replacing_or_deleting_it():
+    version = teach("stream-ctr.db")
+    cli("snapshot")
+    teach("stream-ctr.db", "next")
+    with open_store("stream-ctr.db") as store:
+        for name in ("default", f"default@{version}"):
+            store.write(record_of(name), expect={}, put={"head": b"damaged"})
+        cli("promote", "next")
+        cli("delete", "default")
+        assert not store.fields(record_of(f"default@{version}"))
+    assert [each["model"] for each in cli_json("models")["models"]] == ["next"]
 
 
 def test_a_rewind_mends_a_damaged_model(store_address):

@@ -8,15 +8,18 @@ tests:
     interval: 1m
     input_series: []
     promql_expr_test:
-      - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 4m, exp_samples: []}
+      - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 1m, exp_samples: []}
       - expr: *firing
         eval_time: 5m
-        exp_samples: [{labels: '{alertname="StreamCtrNoTrainer"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="StreamCtrNoTrainer"}', value: 1}
+          - {labels: '{alertname="StreamCtrNoScorer"}', value: 1}
 
   - name: a standby takes over, and later fails to
     interval: 1m
     input_series:
       - {series: 'stream_ctr_trainer_active{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1x9 stale}
+      - &scorer {series: 'up{job="stream-ctr-scorer", instance="s0"}', values: 1x210}
       - {series: 'stream_ctr_trainer_active{job="stream-ctr-trainer", instance="t2", model="m"}', values: 0x10 1x9 0x20}
     promql_expr_test:
       - {expr: *firing, eval_time: 20m, exp_samples: []}
@@ -45,6 +48,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_kafka_problem{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1x3 0 1x20}
       - {series: 'stream_ctr_store_problem{job="stream-ctr-scorer", instance="s1", model="m"}', values: 1x3 0x5 1x20}
     promql_expr_test:
@@ -62,6 +66,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_lag_seconds{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0+30x60}
       - {series: 'stream_ctr_learned_total{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0+100x60}
       - {series: 'stream_ctr_held{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0x60}
@@ -75,6 +80,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_learned_total{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0+100x10 1000x50}
       - {series: 'stream_ctr_held{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0x60}
     promql_expr_test:
@@ -87,6 +93,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_held{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1x90}
       - {series: 'stream_ctr_lag_seconds{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0+60x90}
       - {series: 'stream_ctr_learned_total{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1000x90}
@@ -106,7 +113,10 @@ tests:
     interval: 1m
     input_series:
       - *active
-      - {series: 'stream_ctr_alert{job="stream-ctr-trainer", instance="t1", model="m", kind="loss_drift"}', values: 0 1x30}
+      - *scorer
+      - {series: 'stream_ctr_drift_alarms_total{job="stream-ctr-trainer", instance="t1", model="m", kind="loss_drift"}', values: 0 1x30}
+      # After a takeover, an old count is no news.
+      - {series: 'stream_ctr_drift_alarms_total{job="stream-ctr-trainer", instance="t2", model="m", kind="score_drift"}', values: _x10 3x20}
       - {series: 'stream_ctr_alert{job="stream-ctr-trainer", instance="t1", model="m", kind="late"}', values: 1x30}
       - {series: 'stream_ctr_alert{job="stream-ctr-trainer", instance="t1", model="m", kind="duplicates"}', values: 0x30}
     promql_expr_test:
@@ -116,14 +126,13 @@ tests:
         exp_samples: [{labels: '{alertname="StreamCtrDrift"}', value: 1}]
       - expr: *firing
         eval_time: 20m
-        exp_samples:
-          - {labels: '{alertname="StreamCtrDrift"}', value: 1}
-          - {labels: '{alertname="StreamCtrBadEvents"}', value: 1}
+        exp_samples: [{labels: '{alertname="StreamCtrBadEvents"}', value: 1}]
 
   - name: the model goes bad
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_recent_normalized_entropy{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0.99x69 1.01x70}
     promql_expr_test:
       - {expr: *firing, eval_time: 129m, exp_samples: []}
@@ -135,6 +144,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_recent_served_calibration{job="stream-ctr-trainer", instance="t1", model="m"}', values: 2.4x69 2.6x69 2 1.4x69}
       - {series: 'stream_ctr_served_calibration{job="stream-ctr-trainer", instance="t1", model="m"}', values: 2x210}
     promql_expr_test:
@@ -151,6 +161,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1x30}
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-scorer", instance="s1", model="m"}', values: 1x30}
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-scorer", instance="s2", model="m"}', values: 0+60x30}
@@ -165,6 +176,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-trainer", instance="t1", model="m"}', values: 0+60x30}
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-scorer", instance="s1", model="m"}', values: 0+60x30}
     promql_expr_test:
@@ -174,6 +186,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-trainer", instance="t1", model="m"}', values: 1x130}
       - {series: 'stream_ctr_model_age_seconds{job="stream-ctr-scorer", instance="s1", model="m"}', values: 3600+60x130}
       - {series: 'stream_ctr_pinned{job="stream-ctr-scorer", instance="s1", model="m"}', values: 1x130}
@@ -187,9 +200,10 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_scorer_calls_total{instance="s1"}', values: 0+100x90}
-      - {series: 'stream_ctr_scorer_unknown_field_calls_total{instance="s1"}', values: 0+1x90}
-      - {series: 'stream_ctr_scorer_missing_field_calls_total{instance="s1"}', values: 0x40 0+20x49}
+      - {series: 'stream_ctr_scorer_unknown_field_calls_total{instance="s1"}', values: 0+3x90}
+      - {series: 'stream_ctr_scorer_missing_field_calls_total{instance="s1"}', values: 0+3x40 120+20x49}
     promql_expr_test:
       - {expr: *firing, eval_time: 70m, exp_samples: []}
       - expr: *firing
@@ -200,6 +214,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_http_requests_total{path="/v1/rank", status="200"}', values: 0+100x40}
       - {series: 'stream_ctr_http_requests_total{path="/v1/rank", status="401"}', values: 0+1x20 20+10x19}
       - {series: 'stream_ctr_http_requests_total{path="/readyz", status="503"}', values: 0+50x40}
@@ -213,6 +228,7 @@ tests:
     interval: 1m
     input_series:
       - *active
+      - *scorer
       - {series: 'stream_ctr_http_request_seconds_bucket{path="/v1/rank", le="0.01"}', values: 0+100x20 2090+90x19}
       - {series: 'stream_ctr_http_request_seconds_bucket{path="/v1/rank", le="0.25"}', values: 0+100x40}
       - {series: 'stream_ctr_http_request_seconds_bucket{path="/v1/rank", le="+Inf"}', values: 0+100x40}

@@ -10,7 +10,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No trainer is active."}
       - alert: StreamCtrNoScorer
-        expr: max(up{job="stream-ctr-scorer"}) == 0
+        expr: max(up{job="stream-ctr-scorer"}) == 0 or absent(up{job="stream-ctr-scorer"})
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No HTTP scorer answers."}
@@ -64,7 +64,7 @@ groups:
   - name: stream-ctr-quality
     rules:
       - alert: StreamCtrDrift
-        expr: max by (model, kind) (stream_ctr_alert{job="stream-ctr-trainer", kind=~".+_drift"}) == 1
+        expr: max by (model, kind) (increase(stream_ctr_drift_alarms_total{job="stream-ctr-trainer"}[15m])) > 0
         labels: {severity: info}
         annotations: {summary: "The trainer of {{ $labels.model }} reports {{ $labels.kind }}."}
       - alert: StreamCtrNoBetterThanAverage
@@ -73,7 +73,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.model }} predicts worse than the click rate does."}
       - alert: StreamCtrServedScoresOff
-        # Against its usual level, which is over 1 when scores for the first slot are shown in others.
+        # Against its usual level, which is a little over 1, as the winner of a ranking is often overrated.
         expr: >-
           abs(max by (model) (stream_ctr_recent_served_calibration{job="stream-ctr-trainer"}
           / stream_ctr_served_calibration) - 1) > 0.25
@@ -99,8 +99,8 @@ groups:
         annotations: {summary: "Scorers are still pinned to an earlier version of {{ $labels.model }}."}
       - alert: StreamCtrFieldsDiffer
         expr: >-
-          sum(rate(stream_ctr_scorer_unknown_field_calls_total[5m]) + rate(stream_ctr_scorer_missing_field_calls_total[5m]))
-          / sum(rate(stream_ctr_scorer_calls_total[5m])) > 0.05
+          sum(rate(stream_ctr_scorer_unknown_field_calls_total[5m])) / sum(rate(stream_ctr_scorer_calls_total[5m])) > 0.05
+          or sum(rate(stream_ctr_scorer_missing_field_calls_total[5m])) / sum(rate(stream_ctr_scorer_calls_total[5m])) > 0.05
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Rankers send other fields than the producers log."}

@@ -61,6 +61,6 @@ def nearby(
 def _settings(point: NDArray[np.float64]) -> LearnerSettings:
     """To three digits, so that what is printed is exactly what was tried."""
     point = point.clip((1e-6, 0, 0, 0), (1000, 1e100, 1e100, 1e100))
-    return LearnerSettings(
-        **{name: float(f"{value:.3g}") for name, value in zip(_NAMES, point, strict=True)}
+    return LearnerSettings.model_validate(
+        {name: float(f"{value:.3g}") for name, value in zip(_NAMES, point, strict=True)}
     )

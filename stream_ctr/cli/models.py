@@ -47,7 +47,8 @@ def _rows(model: dict[str, Any]) -> list[Any]:
     rows = [row(model["model"], model, served=served and not pin, training=model["trainer"])]
     for kept in model["versions"]:
         pinned, on_demand = kept["version"] == pin, not kept["automatic"]
-        rows.append(row("", kept, served=served and pinned, pinned=pinned, on_demand=on_demand))
+        notes = {"pinned": pinned, "on_demand": on_demand, "undone_by_a_rewind": kept["undone"]}
+        rows.append(row("", kept, served=served and pinned, **notes))
     return rows
 
 

@@ -144,6 +144,7 @@ def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
     if not 0 < report["positives"] < report["learned"]:
         rows.append(("Not served", "until it has learned both clicked and unclicked impressions"))
+    rows += [("Left out", span) for span in report.get("left_out", ())]
     if pin := report.get("pinned_version"):
         rows.append(("PINNED", f"Scorers serve version {pin}, until `stream-ctr rollback --undo`."))
     if held := report["held"]:

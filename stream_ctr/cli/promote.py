@@ -21,13 +21,18 @@ def promote(
     as_json: options.Json = False,
 ) -> None:
     """Make a model the served one. Open scorers switch to it."""
-    from stream_ctr.training import switching
+    from stream_ctr.training import promotion
 
     with opened(config, store) as (found, _):
-        done = switching.promote(found, name, force=force)
+        done = promotion.promote(found, name, force=force)
     text = f"Serving {done['model']}, {'pinned at' if done['pinned'] else 'from'} version {done['version']}."
     if not (done["trainer"] or done["pinned"]):
         text += f" Nothing is training it: stream-ctr train --model {done['model']}"
+    if differing := done["added_fields"] + done["dropped_fields"]:
+        text += (
+            f" Its fields differ from the last model's in {', '.join(differing[:10])}: strict "
+            "scorers refuse calls that do not follow."
+        )
     print_result(done, text, as_json=as_json)
 
 
@@ -53,14 +58,18 @@ def rollback(
     undo: Annotated[
         bool, typer.Option("--undo", help="End the pin, and serve the latest commits again.")
     ] = False,
+    kafka: Annotated[
+        str | None,
+        options.setting("kafka", "HOST:PORT", "With --rewind: check that the records are there."),
+    ] = None,
     store: options.Store = None,
     model: options.Model = None,
     config: options.ConfigFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Pin a model's scorers to an earlier version, and if asked, rewind its training too."""
-    from stream_ctr.config import parse_span
-    from stream_ctr.training import switching
+    from stream_ctr.config import load_config, parse_span
+    from stream_ctr.training.rollback import roll_back, unpin
 
     if undo and (version or rewind or leave_out):
         raise ConfigError("--undo takes no version, --rewind or --leave-out.")
@@ -69,10 +78,11 @@ def rollback(
     spans = [parse_span(text) for text in leave_out or ()]
     with opened(config, store, model) as (found, name):
         if undo:
-            done = switching.unpin(found, name)
+            done = unpin(found, name)
             text = f"Scorers of {done['model']} follow its latest commits again."
         else:
-            done = switching.roll_back(found, name, version, rewind=rewind, leave_out=spans)
+            cluster = load_config(config, {"kafka.servers": kafka}).kafka
+            done = roll_back(found, name, version, rewind=rewind, leave_out=spans, kafka=cluster)
             text = (
                 f"Scorers of {done['model']} are pinned to version {done['version']}, until "
                 f"`stream-ctr rollback --undo --model {done['model']}`. "

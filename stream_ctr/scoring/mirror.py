@@ -66,6 +66,7 @@ class Mirror:
             try:
                 self._serving = read_serving(self._store)
                 name = choose_model(self._store, self._given or self._serving.model)
+                self._given = self._given and name
                 return self._load(self._pinned(name), None)
             except ConfigError:
                 raise

@@ -42,7 +42,8 @@ class GapError(InputError):
     def __init__(self, gap: Gap) -> None:
         super().__init__(
             f"{gap.description} Replay logs of the missing span if you have them. To carry on "
-            "without it, run `stream-ctr train` once with --skip-gap."
+            "without it, run `stream-ctr train` once with --skip-gap. If a rewind led here, "
+            "rewind to the version that it kept instead."
         )
 
 
@@ -137,10 +138,6 @@ class Feed:
         self._starved_since = (self._starved_since or now) if is_starved else None
         self._note_caught_up()
         return reads
-
-    @property
-    def lag(self) -> int:
-        return sum(max(end - self.offsets[partition], 0) for partition, end in self.ends.items())
 
     @property
     def is_catching_up(self) -> bool:

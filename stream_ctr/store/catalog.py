@@ -3,10 +3,11 @@
 A kept version is a model of its own that never changes, stored under the name MODEL@VERSION.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from stream_ctr.config import DEFAULT_MODEL, suggest
-from stream_ctr.errors import ModelNotFoundError
+from stream_ctr.errors import CorruptModelError, ModelNotFoundError
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import read_head, record_of
@@ -19,12 +20,13 @@ _MODEL, _VERSION = "model/", "version/"
 class Keeping(Document):
     since: int
     is_automatic: bool
+    is_undone: bool = False  # by a rewind to before it
 
 
 class Kept(NamedTuple):
     name: str  # MODEL@VERSION
     keeping: Keeping
-    lineage: str | None  # None while it is not whole
+    lineage: str | None  # None if it is not whole
 
     @property
     def version(self) -> str:
@@ -52,11 +54,22 @@ def kept_versions(store: Store, model: str) -> list[Kept]:
     kept = []
     for field, stored in zip(fields, store.read(CATALOG, fields), strict=True):
         if stored:
-            name = field.removeprefix(_VERSION)
-            head = read_head(store, name)
-            with damage_reported():
-                kept.append(Kept(name, Keeping.parse(stored), head.lineage if head else None))
+            name, head = field.removeprefix(_VERSION), None
+            keeping = Keeping(since=0, is_automatic=False)
+            with suppress(CorruptModelError), damage_reported():  # or it could not be deleted
+                keeping, head = Keeping.parse(stored), read_head(store, name)
+            kept.append(Kept(name, keeping, head.lineage if head else None))
     return sorted(kept, key=lambda each: each.keeping.since)
+
+
+def resolve(store: Store, name: str) -> str:
+    """MODEL@NUMBER stands for the kept version that begins with that number, if just one does."""
+    model, number = split_name(name)
+    if not number.isdigit():
+        return name
+    start = f"{number:0>8}-"
+    found = [kept.name for kept in kept_versions(store, model) if kept.version.startswith(start)]
+    return found[0] if len(found) == 1 else name
 
 
 def served_model(store: Store) -> str | None:
@@ -66,7 +79,7 @@ def served_model(store: Store) -> str | None:
 def choose_model(store: Store, given: str | None) -> str:
     """The model that a reader means: the one named, or else the served one, or else the only one."""
     if name := given or served_model(store):
-        return name
+        return resolve(store, name)
     names = model_names(store)
     return names[0] if len(names) == 1 else DEFAULT_MODEL
 

@@ -75,8 +75,8 @@ class Committer:
         journal, inventory = self._journal, self._checks % _CHECKS_PER_INVENTORY == 0
         try:
             intact = journal.is_current() and not (inventory and journal.has_lost_parts())
-            if intact and inventory and self._model.version:
-                self._catalog()
+            if intact and self._model.version:
+                (self._catalog if inventory else self._uphold)()
         except UnavailableError:
             return  # the next commit will wait for the store
         if not intact:
@@ -130,12 +130,15 @@ class Committer:
         self._model.write_snapshot(self._journal, self._runtime.random_id(), version)
 
     def _catalog(self) -> None:
-        """List the model. After a flush or failover, also put back the choice of what is served."""
+        catalog.list_model(self._store, self._model.state.model)
+        self._uphold()
+        self._catalogued = self._serving.model is not None
+
+    def _uphold(self) -> None:
+        """Remember the choice of what is served, and put it back after a flush or failover."""
         state = self._model.state
-        catalog.list_model(self._store, state.model)
         first = state.model if state.has_both_labels and self._may_serve else None
         self._serving = uphold(self._store, self._serving, first)
-        self._catalogued = self._serving.model is not None
 
     def _insist(self, write: Callable[[], None]) -> int:
         """Returns how long the attempt that succeeded took: waiting out an outage is not work."""

@@ -40,15 +40,19 @@ class Progress:
         )
 
     def backlog(self, *, held: bool) -> Backlog:
+        ripening = self._intake.ripening
+        if not (held and self._due_at):  # a hold reads on, past the impression that is next
+            self._due_at = ripening.next_deadline if len(ripening) else None
+        return Backlog(self._waiting(), self._due_at)
+
+    def _waiting(self) -> dict[str, int]:
         intake, topics, records = self._intake, self._model.state.topics, {}
         for role, feed in (("impressions", intake.impressions), ("clicks", intake.clicks)):
             taken = topics[f"{role}:{feed.topic}"].offsets
             # We may have read past the ends since we asked for them.
             ends = {at: max(read, feed.ends.get(at, 0)) for at, read in feed.offsets.items()}
             records[role] = sum(end - taken.get(at, 0) for at, end in ends.items())
-        if not (held and self._due_at):  # a hold reads on, past the impression that is next
-            self._due_at = intake.ripening.next_deadline if len(intake.ripening) else None
-        return Backlog(records, self._due_at)
+        return records
 
     def update(self) -> None:
         now, learned = self._runtime.now(), self._model.state.counters.learned
@@ -58,7 +62,7 @@ class Progress:
         if learned > self._learned:
             rate = (learned - self._learned) * SECOND / (now - self._told_at)
             loss = self._model.curve.recent()["log_loss"]
-            lag = self._intake.impressions.lag + len(ripening)
+            lag = self._waiting()["impressions"]
             logger.info(
                 f"Learned {learned:,} ({rate:,.0f} a second), recent log loss {loss:.4f}, "
                 f"{lag:,} waiting."

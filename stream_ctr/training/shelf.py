@@ -14,6 +14,7 @@ from stream_ctr.store.serving import Serving, read_serving, uphold
 from stream_ctr.training.keeping import keep_version, write_copy
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.stored import StoredModel
 
 
 def load_whole(store: Store, given: str | None) -> Model:
@@ -24,6 +25,15 @@ def load_whole(store: Store, given: str | None) -> Model:
     return loaded[1]
 
 
+def load_servable(store: Store, name: str) -> StoredModel:
+    """Read in full, so that scorers are never sent to a model that they cannot load."""
+    loaded = load(store, name, StoredModel, served_only=True)
+    if loaded is None:
+        raise catalog.not_found(store, name)
+    loaded[1].state.insist_on_both_labels()
+    return loaded[1]
+
+
 def snapshot(store: Store, given: str | None) -> dict[str, Any]:
     model = load_whole(store, given)
     keep_version(store, model, Runtime(), is_automatic=False)
@@ -31,8 +41,11 @@ def snapshot(store: Store, given: str | None) -> dict[str, Any]:
 
 
 def copy_model(source: Store, given: str | None, target: Store, name: str | None) -> dict[str, Any]:
-    """The copy keeps its lineage, so scorers and trainers that lost the model take it back."""
-    model = load_whole(source, given)
+    """Of a pinned model, that version. The copy keeps its lineage, so that scorers and trainers
+    which lost the model take it back.
+    """
+    given = catalog.choose_model(source, given)
+    model = load_whole(source, catalog.version_name(given, read_serving(source).pins.get(given)))
     model.state.model = name = name or model.state.model
     if catalog.split_name(name)[1]:
         raise ConfigError(f"{name!r} names a version. Give the copy a model's name, without @.")
@@ -62,6 +75,7 @@ def export_model(source: Store, given: str | None, path: Path) -> dict[str, Any]
 
 
 def delete(store: Store, given: str, *, force: bool = False) -> None:
+    given = catalog.resolve(store, given)
     (name, version), serving, now = catalog.split_name(given), read_serving(store), Runtime().now()
     if version:
         if given not in [kept.name for kept in catalog.kept_versions(store, name)]:
@@ -86,7 +100,11 @@ def list_models(store: Store) -> dict[str, Any]:
     for name in catalog.model_names(store):
         trainer = live_trainer(store, name, now)
         versions = [
-            {**_describe(store, kept.name), "automatic": kept.keeping.is_automatic}
+            {
+                **_describe(store, kept.name),
+                "automatic": kept.keeping.is_automatic,
+                "undone": kept.keeping.is_undone,
+            }
             for kept in catalog.kept_versions(store, name)
             if kept.lineage
         ]

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError
 from stream_ctr.monitoring.figures import with_ages
 from stream_ctr.store.base import Store
@@ -39,6 +40,7 @@ def status(store: Store, given: str | None) -> dict[str, Any]:
     return {
         **with_ages(model.report(), time.time()),
         **standing(store, model.state.model),
+        "left_out": ["/".join(map(describe_time, span)) for span in model.state.left_out],
         "models": model_names(store),
     }
 
