@@ -3,24 +3,29 @@
 import gc
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from stream_ctr.cli.check import check
 from stream_ctr.cli.demo import demo
+from stream_ctr.cli.evaluate import evaluate
+from stream_ctr.cli.explain import explain
 from stream_ctr.cli.models import delete, export, import_, models, snapshot
 from stream_ctr.cli.output import print_last_words, start_logging
 from stream_ctr.cli.promote import promote, rollback
 from stream_ctr.cli.replay import replay
+from stream_ctr.cli.report import report
 from stream_ctr.cli.resume import resume
+from stream_ctr.cli.select import select
 from stream_ctr.cli.serve import serve
 from stream_ctr.cli.simulate import simulate
 from stream_ctr.cli.status import status
+from stream_ctr.cli.threshold import threshold
 from stream_ctr.cli.topics import topics
 from stream_ctr.cli.train import train
+from stream_ctr.cli.tune import tune
+from stream_ctr.cli.weights import weights
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError
 
 app = typer.Typer(
@@ -32,14 +37,11 @@ app = typer.Typer(
 )
 for command in (
     *(demo, check, replay, train, serve, status, resume),
+    *(explain, weights, evaluate, tune, select, threshold, report),
     *(models, snapshot, promote, rollback, export, import_, delete),
     *(simulate, topics),
 ):
     app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
-for name in ("explain", "weights", "evaluate", "tune", "select", "threshold", "report"):
-    if find_spec(f"stream_ctr.cli.{name}"):
-        command = getattr(import_module(f"stream_ctr.cli.{name}"), name)
-        app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(wanted: bool) -> None:

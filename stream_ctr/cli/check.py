@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from stream_ctr.cli import options
+from stream_ctr.cli.columns import columns
 from stream_ctr.cli.output import print_json, printable
 from stream_ctr.errors import ConfigError
 
@@ -47,8 +48,7 @@ def check(
         options.check_labels_given(settings, logs, clicks)
     if numbers and not write_config:
         raise ConfigError("--numbers goes with --write-config FILE.toml.")
-    if write_config and write_config.exists():
-        raise ConfigError(f"{write_config} exists. Choose another name for --write-config.")
+    options.check_new_config(write_config)
     from stream_ctr.analysis.check import check
     from stream_ctr.analysis.starter import starter_config
     from stream_ctr.backfill.file_log import open_files
@@ -82,13 +82,7 @@ def _table(fields: list[dict[str, Any]]) -> list[str]:
         auc = f"{field['auc']:.3f}" if field.get("auc") else ""
         figures = f"{field['presence']:.0%}", f"{field['cardinality']:,}{among}", auc
         rows.append((field["name"][:40], field["role"], field["kind"], *figures))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<>>>", widths, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+    return columns(rows, "<<<")
 
 
 def _findings(report: dict[str, Any]) -> list[str]:

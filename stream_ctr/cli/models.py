@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from stream_ctr.cli import options
+from stream_ctr.cli.columns import columns
 from stream_ctr.cli.output import print_json, print_result
 from stream_ctr.cli.stores import opened
 from stream_ctr.errors import ConfigError
@@ -28,10 +29,7 @@ def models(
     else:
         rows = [("MODEL", "VERSION", "COMMITTED", "LEARNED", "LOG LOSS", "SIZE", "")]
         rows += [row for model in listed["models"] for row in _rows(model)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            cells = zip(row, "<<<>>><", widths, strict=True)
-            print("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+        print("\n".join(columns(rows, "<<<>>><")))
 
 
 def _rows(model: dict[str, Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Flags that several commands share. A flag beats its variable, which beats the config file."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -96,6 +97,16 @@ def check_labels_given(config: "Config", logs: list[str] | None, clicks: list[st
         raise ConfigError("Say where the labels are: --clicks LOG, or --label COLUMN.")
     if clicks and not logs:
         raise ConfigError("--clicks needs the impression logs too.")
+
+
+def check_new_config(path: Path | None) -> None:
+    """Before the work that it is to hold."""
+    if path and path.exists():
+        raise ConfigError(f"{path} exists. Choose another name for --write-config.")
+    if path and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise ConfigError(
+            f"--write-config cannot make a file in {path.parent}: there is no folder there to write in."
+        )
 
 
 def was_typed(context: typer.Context, flag: str) -> bool:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from stream_ctr.cli import options, studies
+from stream_ctr.cli.columns import columns
 from stream_ctr.cli.output import print_json, printable
 from stream_ctr.cli.progress import progress_bar
-from stream_ctr.errors import ConfigError
 
 _MEASURES = {
     "evidence": ",.1f",
@@ -37,10 +37,7 @@ def select(
     as_json: options.Json = False,
 ) -> None:
     """Choose the fields and crosses that are worth learning, and show the evidence."""
-    if write_config and write_config.exists():
-        raise ConfigError(f"{write_config} exists. Choose another name for --write-config.")
-    if write_config and not write_config.parent.is_dir():
-        raise ConfigError(f"There is no folder {write_config.parent} for --write-config.")
+    options.check_new_config(write_config)
     with progress_bar() as show:
         given = studies.study_logs(
             logs, clicks, label, item, ignore, config, window, no_guard, show
@@ -75,7 +72,7 @@ def _evidence(report: dict[str, Any]) -> Iterator[str]:
     for entry in entries:
         figures = ("" if entry[m] is None else format(entry[m], _MEASURES[m]) for m in shown)
         rows.append((printable(entry["field"])[:60], *figures, entry["verdict"]))
-    yield from _aligned(rows, "<" + ">" * len(shown) + "<")
+    yield from columns(rows, "<" + ">" * len(shown) + "<")
     if report["hint"]:
         yield report["hint"]
 
@@ -89,7 +86,7 @@ def _path(report: dict[str, Any]) -> Iterator[str]:
         )
         if mark or sizes != rows[-1][1:3]:
             rows.append((f"{point['l1']:.1f}", *sizes, f"{point['log_loss']:.5f}", mark))
-    return _aligned(rows, ">>>><")
+    yield from columns(rows, ">>>><")
 
 
 def _outcome(report: dict[str, Any]) -> Iterator[str]:
@@ -100,17 +97,10 @@ def _outcome(report: dict[str, Any]) -> Iterator[str]:
         counts = (f"{test[name][size]:,}" for size in ("fields", "crosses", "nonzero_weights"))
         figures = f"{test[name]['log_loss']:.5f}", f"{test[name]['auc']:.4f}"
         rows.append((name, *counts, *figures))
-    yield from _aligned(rows, "<>>>>>")
+    yield from columns(rows, "<>>>>>")
     yield (
         f"Selecting changes the log loss by {test['difference']:+.5f}, "
         f"with a standard error of {test['standard_error']:.5f}."
     )
     if not report["selected"]:
         yield "No field showed enough evidence. More examples may help."
-
-
-def _aligned(rows: list[Any], sides: str) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, sides, widths, strict=True)
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()

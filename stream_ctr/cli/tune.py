@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -48,8 +47,7 @@ def tune(
 ) -> None:
     """Search for the best alpha, beta, L1 and L2, and check them on a later slice of the logs."""
     penalties = _penalties(penalty)
-    if write_config:
-        _check_writable(write_config)
+    options.check_new_config(write_config)
     with progress_bar() as show:
         studied = studies.study_logs(
             logs, clicks, label, item, ignore, config, window, no_guard, show
@@ -90,18 +88,12 @@ def _penalties(given: list[str] | None) -> list[str]:
     return [name for name in PENALTIES if name in names or not names]
 
 
-def _check_writable(path: Path) -> None:
-    if path.exists():
-        raise ConfigError(f"{path} exists. Choose another name for --write-config.")
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise ConfigError(f"--write-config cannot make a file in {path.parent}.")
-
-
 def _write(path: Path, config: "Config", result: dict[str, Any]) -> None:
     from stream_ctr.analysis.config_file import config_text, model_document
 
     # All four, so that the file means the same if a default changes.
-    document = model_document(config) | {"learner": {name: result["best"][name] for name in _NAMES}}
+    document = model_document(config)
+    document.setdefault("learner", {}).update({name: result["best"][name] for name in _NAMES})
     notes = [f"From `stream-ctr tune`, with {len(result['trials'])} trials.", *_verdict(result)]
     with path.open("x", encoding="utf-8") as file:
         file.write(config_text(document, notes))
@@ -122,7 +114,7 @@ def _table(result: dict[str, Any]) -> list[str]:
         f"Each trial learned {slices['warm_up']:,} examples, and is judged as it learns the next "
         f"{slices['choose']:,}.",
         "",
-        *columns(rows, left=2),
+        *columns(rows, "<<"),
         *(
             [f"{stopped} more did worse on the start of the logs, and were stopped."]
             * bool(stopped)
