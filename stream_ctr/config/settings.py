@@ -75,10 +75,12 @@ class FeatureSettings(Section):
     # Trees whose leaves are features. Too large for every commit, they are in snapshots alone.
     forest: bytes = Field(default=b"", exclude=True, repr=False)
 
-    @field_validator("forest")
+    @field_validator("forest", mode="before")
     @classmethod
-    def _refuse_forest(cls, _: bytes) -> bytes:
-        raise ValueError("is not a setting: `stream-ctr trees` makes a model with trees")
+    def _refuse_forest(cls, given: object) -> object:
+        if not isinstance(given, bytes):  # as nothing in a config is
+            raise ValueError("is not a setting: `stream-ctr trees` makes a model with trees")
+        return given
 
     def with_forest(self, forest: bytes) -> Self:
         return self.model_copy(update={"forest": forest})
