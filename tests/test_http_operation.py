@@ -20,7 +20,7 @@ from stream_ctr.errors import ConfigError
 from stream_ctr.http import archive
 from stream_ctr.http.app import Service
 from stream_ctr.http.settings import ServeSettings, read_token
-from tests.events import run
+from tests.events import command, run
 from tests.http_tools import REQUEST, answer_on, serving
 from tests.redis_tools import LOOPBACK, RedisServer
 from tests.store_tools import ITEMS, USER, teaching, wait_until
@@ -56,6 +56,15 @@ def test_a_missing_model_is_told_once():
     assert finished.returncode == 1
     [line] = finished.stderr.splitlines()
     assert line.startswith("error: ") and "absent.db" in line
+
+
+def test_a_start_says_that_it_compiles(store, tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    arguments = command("serve", "--port", 0, "--store", store)
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        first_line = process.stderr.readline()
+        process.kill()
+    assert "Compiling" in first_line
 
 
 def test_a_port_in_use_is_told_once(store):
@@ -195,7 +204,7 @@ def test_stopping_finishes_requests_and_the_archive(store, ending):
             connection.sendall(BODY)
             assert answer_on(connection) == (200, answers[0])
         assert server.process.wait() == 0
-        assert len(server.log.splitlines()) == 1
+        assert sum("Compiling" not in line for line in server.log.splitlines()) == 1
     records = archived("kept")
     assert [(r["request"], r["response"]) for r in records] == [(REQUEST, answers[0])] * 21
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (Path("kept"), *Path("kept").iterdir())]

@@ -21,6 +21,7 @@ from tests.events import (
     traffic,
     write_log,
 )
+from tests.http_tools import serving
 from tests.live_tools import HOUR_MS, Site, now_ms
 from tests.logs import cli, cli_json
 from tests.reference.ftrl import Ftrl, softmax_step, vectors
@@ -110,6 +111,35 @@ def test_items_rank_by_expected_value(scorer):
     body = orjson.dumps({**options, "context": {"user": 1}, "items": ITEMS})
     order = scorer.score_json(body, ranking=True).order
     assert (order.indexes[0], order.values[1]) == (1, best.value)
+
+
+def test_exploring_moves_the_chance_of_a_click_and_keeps_the_outcomes_shares_of_it(scorer):
+    items, options = [{"id": "new"}], {"explore": True, "seed": 1}
+    [drawn], chances = (
+        scorer.rank({"user": 1}, items, **options),
+        scorer.outcomes({"user": 1}, items),
+    )
+    [cart] = scorer.rank({"user": 1}, items, worth={"cart": 1}, **options)
+    assert drawn.value != drawn.score == cart.score
+    assert cart.value / drawn.value == pytest.approx(chances["cart"][0] / drawn.score)
+
+
+def test_the_service_gives_the_librarys_outcomes_and_values(trained, scorer):
+    request = {"context": {"user": 1}, "items": [*ITEMS, {"id": "new"}]}
+    amounts = {"worth": {"cart": 2, "purchase": [9, 8, 7, 6]}, "bids": [1, 3, 1, 2.5]}
+    with serving(trained[0]) as server:
+        chances = {name: each.tolist() for name, each in scorer.outcomes(**request).items()}
+        assert server.ok("/v1/score", request)["outcomes"] == chances
+        for options in (
+            {"worth": amounts["worth"]},
+            {"bids": amounts["bids"], "explore": False},
+            {"explore": True, "seed": -(2**63)},
+            amounts | {"explore": 2.5, "seed": 2**64 - 1, "k": 2, "min_score": 0.1},
+        ):
+            assert server.ok("/v1/rank", options | request)["ranked"] == [
+                {"index": each.index, "score": each.score, "value": each.value}
+                for each in scorer.rank(**request, **options)
+            ]
 
 
 @pytest.mark.parametrize(

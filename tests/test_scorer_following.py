@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.events import impression
 from tests.redis_tools import Proxy, RedisServer
 from tests.store_tools import (
     ITEMS,
+    PATIENCE_SECONDS,
     RECORD,
     USER,
     exit_code,
@@ -273,3 +275,20 @@ def test_a_cache_may_not_overwrite_the_store():
     with pytest.raises(ConfigError, match="cache"):
         Scorer.open("store.db", cache="./store.db")
     assert stored_head("store.db").version == version
+
+
+def test_each_reason_for_waiting_is_logged_once(caplog):
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(Scorer.open, "store.db", wait=PATIENCE_SECONDS)
+        wait_until(lambda: caplog.messages)
+        with teaching("store.db") as teacher:
+            for _ in range(3):  # the count in the reason changes, and the reason does not
+                teacher.learn([impression("i", item={"id": "a"})], [0])
+                teacher.commit()
+                wait_until(lambda: "both labels" in caplog.text)
+                time.sleep(0.15)
+            teacher.teach()
+        opening.result().close()
+    reasons = [message for message in caplog.messages if "Waiting" in message]
+    assert len(reasons) == len(set(reasons)) > 1
+    assert sum("both labels" in reason for reason in reasons) == 1

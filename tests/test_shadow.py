@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_ctr import ModelNotFoundError, Scorer
+from stream_ctr import Scorer
 from stream_ctr.scoring.shadow import Comparison
 from tests.events import impression
 from tests.logs import cli
@@ -71,9 +71,26 @@ def test_a_forked_child_follows_the_challenger_too():
         assert exit_code(child) == 0
 
 
-def test_a_misspelt_challenger_is_named():
-    with pytest.raises(ModelNotFoundError, match="Did you mean 'challenger'"):
-        Scorer.open(STORE, shadow="chalenger")
+def test_a_scorer_starts_without_its_challenger_and_takes_it_up_later(caplog):
+    with Scorer.open(STORE, shadow="chalenger", wait=600) as scorer:
+        assert scorer.rank(JAPAN, ITEMS)[0].index == 0
+        report = scorer.stats()["shadow"]
+        assert (report["model"], report["version"], report["calls"]) == ("chalenger", None, 0)
+        assert "Did you mean 'challenger'" in report["store_problem"]
+        assert caplog.text.count("Did you mean") == 1 and scorer.stats()["store_problem"] is None
+        with teaching(STORE, model="chalenger") as teacher:
+            version = teacher.teach()
+        wait_until(lambda: scorer.stats()["shadow"]["store_problem"] is None)
+        scorer.rank(JAPAN, ITEMS)
+        report = scorer.stats()["shadow"]
+    assert (report["version"], report["calls"]) == (version, 1)
+
+
+def test_a_scorer_with_a_challenger_starts_from_its_cache():
+    Scorer.open(STORE, cache="cache").close()
+    with Scorer.open("absent.db", cache="cache", shadow="challenger") as scorer:
+        assert scorer.rank(JAPAN, ITEMS)[0].index == 0
+        assert "absent.db" in scorer.stats()["shadow"]["store_problem"]
 
 
 def test_a_comparison_stays_small_whatever_the_contexts():

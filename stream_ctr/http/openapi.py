@@ -1,10 +1,12 @@
 """The service's OpenAPI description, and the page that shows it with no other host's help."""
 
+import re
 from typing import Any
 
 from stream_ctr.features.problems import MAX_DEPTH
 from stream_ctr.http.admission import BODY_SECONDS
 from stream_ctr.http.settings import ServeSettings
+from stream_ctr.scoring.requests import MOST_STRENGTH
 
 Schema = dict[str, Any]
 
@@ -17,6 +19,7 @@ PAGE = """<!doctype html>
 <script src="docs/swagger-ui-bundle.js"></script>
 <script>SwaggerUIBundle({url: "openapi.json", dom_id: "#api", validatorUrl: null})</script>
 """
+ASSETS = frozenset(re.findall(r'"docs/(.+?)"', PAGE))
 
 _TEXT = {"type": "string"}
 _SCORE = {"type": "number", "minimum": 0, "maximum": 1, "description": "The chance of a click."}
@@ -98,10 +101,25 @@ def _schemas(max_items: int) -> Schema:
             "anyOf": [amount | {"nullable": True}, _list(amount)],
             "description": "One for each item, to multiply its score or expected value by.",
         },
+        "explore": {
+            "anyOf": [
+                {"type": "boolean", "nullable": True},
+                {"type": "number", "minimum": 0, "maximum": MOST_STRENGTH},
+            ],
+            "description": "Gives little-known items a chance. A number is a strength; true is 1.",
+        },
+        "seed": {
+            "type": "integer",
+            "description": "Makes exploring repeatable. Vary it by request.",
+        },
     }
     options = {name: schema | {"nullable": True} for name, schema in options.items()}
+    score = _SCORE | {"description": "The chance of a click. Log it under `served`."}
     index = {"type": "integer", "minimum": 0, "description": "The item's place in the request."}
-    value = {"type": "number", "description": "What it was ranked by, given worth or bids."}
+    value = {
+        "type": "number",
+        "description": "What it was ranked by, given worth, bids or explore.",
+    }
     outcomes = {
         "type": "object",
         "additionalProperties": _list(_SCORE),
@@ -110,8 +128,7 @@ def _schemas(max_items: int) -> Schema:
     return {
         "RankRequest": _object(**request, **options) | {"required": ["items"]},
         "ScoreRequest": _object(**request) | {"required": ["items"]},
-        "Ranked": _object(index=index, score=_SCORE, value=value)
-        | {"required": ["index", "score"]},
+        "Ranked": _object(index=index, score=score, value=value) | {"required": ["index", "score"]},
         "RankResponse": _object(version=_VERSION, ranked=_list(_named("Ranked"))),
         "ScoreResponse": _object(version=_VERSION, scores=_list(_SCORE), outcomes=outcomes)
         | {"required": ["version", "scores"]},

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_ctr.scoring.served import Served, weights_shape
+from stream_ctr.scoring.served import Served, Tables
 from stream_ctr.store.frames import Sections, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.serving import Serving
 from stream_ctr.store.state import parse_state, state_sections
@@ -18,6 +18,7 @@ def write_cache(path: Path, served: Served, serving: Serving) -> None:
         **state_sections(served.state, whole=True),
         "serving": serving.dump(),
         "served": served.weights,
+        "evidence": served.tables.evidence,
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
@@ -34,5 +35,8 @@ def read_cache(path: Path) -> tuple[Served, Serving]:
         state, weights = parse_state(frame.sections), frame.array("served", "<f4")
         if not np.isfinite(weights).all():
             raise ValueError("a weight is out of range")
-        served = Served(frame.version, state, weights.reshape(weights_shape(state)).copy(), None)
+        tables = Tables.empty(state)
+        tables.weights[:] = weights.reshape(tables.weights.shape)
+        tables.evidence[:] = frame.array("evidence", "u1").reshape(tables.evidence.shape)
+        served = Served(frame.version, state, tables, None)
         return served, Serving.parse(frame.sections["serving"])

@@ -16,8 +16,9 @@ from stream_ctr.features.plan import MUTED, make_plan, rule_names
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.slots import ROOM
 from stream_ctr.features.workspace import FIRST_STAND_IN, forget_members, make_workspace
-from stream_ctr.learner.frozen import Weights
-from stream_ctr.scoring.kernel import score_request
+from stream_ctr.learner.frozen import Floats, Weights
+from stream_ctr.scoring.exploration import Evidence
+from stream_ctr.scoring.kernel import measure_doubts, score_request
 from stream_ctr.scoring.naming import Traced
 from stream_ctr.scoring.requests import OPTION_CAPTURES, WITH_OPTIONS
 from stream_ctr.scoring.vocabulary import NOTHING_AMISS, FieldCheck, Vocabulary
@@ -33,6 +34,7 @@ class Result(NamedTuple):
     check: FieldCheck
     option_starts: list[int]  # where each option's value is in the request, or 0
     chances: NDArray[np.float64] | None  # a row for each outcome, if there are several
+    doubts: NDArray[np.float64] | None = None  # of each item's logit, if exploring
 
 
 class Desk:
@@ -57,7 +59,7 @@ class Desk:
             self._work,
         )
         self._checks: dict[int, FieldCheck] = {}
-        self._kernel = bind(score_request)
+        self._kernel, self._measure_doubts = bind(score_request), bind(measure_doubts)
 
     def score(self, request: bytes, most_items: int, parameters: Parameters) -> Result:
         if self._is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
@@ -83,6 +85,12 @@ class Desk:
             )
         chances = self._chances[:items].T.copy() if len(self._vocabulary.outcomes) > 1 else None
         return Result(self._scores[:items].copy(), check, self._option_starts.tolist(), chances)
+
+    def doubts(self, items: int, evidence: Evidence, deviations: Floats) -> Floats:
+        """Of the items that were just scored."""
+        doubts = np.empty(items)
+        self._measure_doubts(evidence, deviations, doubts, self._plan, self._work)
+        return doubts
 
     def trace(self, position: int) -> Traced:
         """The features of the one item that was just scored, muted as they were for its score."""

@@ -2,9 +2,9 @@
 
 from stream_ctr.compiled.jit import kernel
 from stream_ctr.compiled.machine import Bytes
-from stream_ctr.features.hashing import PADDING, combine
+from stream_ctr.features.hashing import PADDING, combine, slot_of
 from stream_ctr.features.members import table_is_crowded
-from stream_ctr.features.plan import Plan
+from stream_ctr.features.plan import LINEAR, Plan
 from stream_ctr.features.problems import ACCEPTED, TOO_MANY_FEATURES, TOO_MANY_ITEMS
 from stream_ctr.features.scanner import scan
 from stream_ctr.features.slots import Written, write_slots
@@ -67,3 +67,20 @@ def score_request(
         if work.members[index]["present"]:
             fields = combine(fields, 2 * index + (work.members[index]["present"] == items))
     return problem, items, fields, table_is_crowded(work)
+
+
+@kernel
+def measure_doubts(
+    evidence: Bytes, deviations: Floats, doubts: Floats, plan: Plan, work: Workspace
+) -> None:
+    """For each item just scored, the deviation of the least known of its own features."""
+    bits = int(plan.layout[0]["bits"])
+    for item in range(len(doubts)):
+        least = len(deviations) - 1
+        for index in range(work.item_starts[item], work.item_starts[item + 1]):
+            atom = work.atoms[index]
+            # A muted field has no slot, and a linear one has the same for every value.
+            if work.members[atom["member"]]["kind"] < LINEAR:
+                slot = slot_of(int(atom["key"]), bits)
+                least = min(least, (int(evidence[slot >> 1]) >> 4 * (slot & 1)) & 0x0F)
+        doubts[item] = deviations[least]

@@ -6,6 +6,7 @@ Whatever goes wrong with the store, the last good version stays.
 
 import logging
 import os
+import re
 import threading
 import time
 import weakref
@@ -14,9 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError, StreamCtrError
-from stream_ctr.learner.frozen import Weights
 from stream_ctr.scoring.cache import read_cache, write_cache
-from stream_ctr.scoring.served import Draft, Patch, Served
+from stream_ctr.scoring.served import Draft, Patch, Served, Tables
 from stream_ctr.store import open_store
 from stream_ctr.store.catalog import choose_model, not_found, split_name, version_name
 from stream_ctr.store.frames import damage_reported
@@ -32,12 +32,14 @@ _SAVE_SECONDS = 60.0
 
 
 class _Spare(NamedTuple):
-    weights: Weights
+    tables: Tables
     owner: "weakref.ref[Served]"  # alive for as long as a call is reading the weights
     owed: list[Patch]
 
 
 class Mirror:
+    _MEANWHILE = "Serving the last good version meanwhile."
+
     def __init__(self, address: str, model: str | None, cache: Path | None, wait: float) -> None:
         if cache and cache.resolve() == Path(address).resolve():
             raise ConfigError(f"The cache would overwrite the store {cache}. Give it another path.")
@@ -51,7 +53,7 @@ class Mirror:
         self._closed = threading.Event()
         self.pid = os.getpid()
         try:
-            self.served = self._load_first(wait)
+            self._begin(wait)
         except BaseException:
             self._store.close()
             raise
@@ -60,8 +62,11 @@ class Mirror:
     def is_pinned(self) -> bool:
         return self._serving.pins.get(self.served.state.model) == self.served.version
 
+    def _begin(self, wait: float) -> None:
+        self.served = self._load_first(wait)
+
     def _load_first(self, wait: float) -> Served:
-        give_up_at = time.monotonic() + wait
+        give_up_at, told = time.monotonic() + wait, set()
         while True:
             try:
                 self._serving = read_serving(self._store)
@@ -76,6 +81,9 @@ class Mirror:
                     return cached
                 if time.monotonic() >= give_up_at:
                     raise
+                if (gist := _gist(str(error))) not in told:
+                    told.add(gist)
+                    logger.warning("%s Waiting up to %g seconds in all.", error, wait)
             time.sleep(5 * _POLL_SECONDS)
 
     def _load_cached(self) -> Served | None:
@@ -152,17 +160,17 @@ class Mirror:
             # A pin began or ended, we fell behind the log, a failover rewrote it, or a snapshot
             # may cover its damage.
             return False
-        self._spare = _Spare(served.weights, weakref.ref(served), patches)
+        self._spare = _Spare(served.tables, weakref.ref(served), patches)
         return True
 
-    def _take_spare(self, served: Served) -> Weights:
-        """A table equal to the served one, that no call is reading."""
+    def _take_spare(self, served: Served) -> Tables:
+        """Tables equal to the served ones, that no call is reading."""
         spare, self._spare = self._spare, None
         if spare is None or spare.owner() is not None:
-            return served.weights.copy()
-        for slots, values in spare.owed:
-            spare.weights[:, slots] = values
-        return spare.weights
+            return served.tables.copy()
+        for patch in spare.owed:
+            spare.tables.apply(patch)
+        return spare.tables
 
     def start(self, after_turn: Callable[[], None] | None = None) -> None:
         self._after_turn = after_turn or self._after_turn
@@ -207,20 +215,26 @@ class Mirror:
         self._store.close()
 
     def _report(self, problem: str) -> None:
-        if problem != self.problem:
-            logger.warning("%s Serving the last good version meanwhile.", problem)
+        if self.problem is None or _gist(problem) != _gist(self.problem):
+            logger.warning("%s %s", problem, self._MEANWHILE)
         self.problem = problem
 
     def _save(self, interval: float = _SAVE_SECONDS) -> None:
+        if self._cache is None:
+            return
         served, now = self.served, time.monotonic()
         if self._saved and (self._saved[0] == served.version or now - self._saved[1] < interval):
             return
         self._saved = served.version, now
         try:
-            if self._cache:
-                write_cache(self._cache, served, self._serving)
+            write_cache(self._cache, served, self._serving)
         except OSError as error:
             logger.warning("Cannot write the cache %s: %s", self._cache, error)
+
+
+def _gist(problem: str) -> str:
+    """Without its counts, which can change at every look."""
+    return re.sub(r"\b\d[\d,]*", "", problem)
 
 
 def _check_lineage(lineage: str, served: Served, serving: Serving) -> None:

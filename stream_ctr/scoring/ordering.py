@@ -10,13 +10,14 @@ from stream_ctr.config import NO_OUTCOME, suggest
 from stream_ctr.errors import RequestError
 from stream_ctr.learner.frozen import Floats
 from stream_ctr.scoring.desk import Result
+from stream_ctr.scoring.exploration import draw_odds_factors
 
 _LARGEST_AMOUNT = 1e100  # so that no product of two overflows
 
 
 class Order(NamedTuple):
     indexes: NDArray[np.intp]  # best first
-    values: Floats  # of all the items: the scores themselves, unless amounts were given
+    values: Floats  # of all the items: the scores themselves, unless exploring or given amounts
 
 
 def put_in_order(
@@ -26,8 +27,13 @@ def put_in_order(
     min_score: float | None = None,
     worth: Mapping[str, ArrayLike] | None = None,
     bids: ArrayLike | None = None,
+    explore: float = 0.0,
+    seed: int | None = None,
 ) -> Order:
-    scores = values = result.scores
+    scores = result.scores
+    if explore:
+        result = _plausible(result, explore, seed)
+    values = result.scores
     if worth is not None:
         values = _expected_worth(outcome_chances(result, outcomes), worth, len(scores))
     if bids is not None:
@@ -41,6 +47,15 @@ def put_in_order(
 def outcome_chances(result: Result, outcomes: Sequence[str]) -> dict[str, Floats]:
     columns = [result.scores] if result.chances is None else result.chances
     return {NO_OUTCOME: 1 - result.scores, **dict(zip(outcomes, columns, strict=True))}
+
+
+def _plausible(result: Result, strength: float, seed: int | None) -> Result:
+    """With each item's odds of a click redrawn. The outcomes keep their shares of a click."""
+    assert result.doubts is not None
+    factors = draw_odds_factors(result.doubts, strength, seed)
+    gains = factors / (1 - result.scores + result.scores * factors)
+    chances = None if result.chances is None else result.chances * gains
+    return result._replace(scores=result.scores * gains, chances=chances)
 
 
 def _expected_worth(chances: dict[str, Floats], worth: Any, items: int) -> Floats:

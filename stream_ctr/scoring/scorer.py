@@ -24,15 +24,18 @@ from stream_ctr.scoring.ordering import Order, outcome_chances, put_in_order
 from stream_ctr.scoring.requests import (
     Fields,
     as_list,
+    check_explore,
     check_k,
     check_min_score,
+    check_seed,
     insist_on_items,
     read_options,
 )
 from stream_ctr.scoring.served import Served
-from stream_ctr.scoring.shadow import Shadow
+from stream_ctr.scoring.shadow import Challenger, Shadow
 from stream_ctr.scoring.usage import Usage
-from stream_ctr.scoring.vocabulary import FieldCheck
+from stream_ctr.scoring.vocabulary import items_unknown
+from stream_ctr.scoring.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +46,10 @@ _TOO_LARGE = f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON
 @dataclass(slots=True)
 class Ranked:
     index: int  # in the items given
-    score: float  # the probability of a click
+    score: float  # the model's probability of a click, which is what to log
     item: Any
     version: str  # of the model that scored it
-    value: float  # what it was ranked by: the score, unless `worth` or `bids` were given
+    value: float  # what it was ranked by: the score, unless given `worth`, `bids` or `explore`
 
 
 class Scored(NamedTuple):
@@ -66,7 +69,7 @@ class Scorer:
     ...     best = scorer.rank({"country": "JP"}, [{"id": "sku1"}, {"id": "sku9"}], k=1)
     """
 
-    def __init__(self, mirror: Mirror, shadow: Mirror | None, *, strict: bool) -> None:
+    def __init__(self, mirror: Mirror, shadow: Challenger | None, *, strict: bool) -> None:
         """Use `Scorer.open`."""
         self._mirror, self._strict = mirror, strict
         self._counts = {"unknown": 0, "missing": 0}
@@ -96,17 +99,17 @@ class Scorer:
         strict: raise `RequestError` when a call's fields differ from the logged ones.
         wait: how many seconds to wait for the store, and for the model to be fit to serve.
         shadow: a challenger that scores a sample of the calls too; see `stats()["shadow"]`.
+            If it cannot be loaded, the scorer starts without it and keeps trying.
         """
         mirror = Mirror(os.fspath(store), model, Path(cache).absolute() if cache else None, wait)
-        challenger = Mirror(os.fspath(store), shadow, None, wait) if shadow else None
-        mirror.served.score(b'{"items":[{}]}')
+        challenger = Challenger(os.fspath(store), shadow) if shadow else None
+        warm_up(mirror.served)
         mirror.start()
         return cls(mirror, challenger, strict=strict)
 
     def score(self, context: Fields | None, items: Iterable[Fields]) -> NDArray[np.float64]:
         """Each item's probability of a click, if it were shown in the first position."""
-        request = to_json({"context": context, "items": as_list(items)})
-        return self._score(self._served(), request, False).scores
+        return self._score_all(self._served(), context, items).scores
 
     def rank(
         self,
@@ -117,17 +120,25 @@ class Scorer:
         min_score: float | None = None,
         worth: Mapping[str, ArrayLike] | None = None,
         bids: ArrayLike | None = None,
+        explore: bool | float = False,
+        seed: int | None = None,
     ) -> list[Ranked]:
         """The best `k` items, or all of them, best first. Ties stay in the order given.
 
         min_score: leave out the items that score below it, even if that is all of them.
         worth: rank by expected value, given each outcome's worth: a number, or one for each item.
         bids: one for each item, to multiply its score or expected value by.
+        explore: give little-known items a chance, by Thompson sampling. True is a strength of 1.
+        seed: makes that repeatable. Give each request its own.
         """
         k, min_score = check_k(k), check_min_score(min_score)
+        strength, seed = 0.0 if explore is False else check_explore(explore), check_seed(seed)
         served, candidates = self._served(), as_list(items)
-        result = self._score(served, to_json({"context": context, "items": candidates}), True)
-        order, values = put_in_order(result, served.vocabulary.outcomes, k, min_score, worth, bids)
+        request = to_json({"context": context, "items": candidates})
+        result, seconds = self._score(served, request, True, explores=strength > 0)
+        names = served.vocabulary.outcomes
+        order, values = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
+        self._count(served, request, result, seconds)
         scores, version = result.scores[order].tolist(), served.version
         worths = scores if values is result.scores else values[order].tolist()
         return [
@@ -139,8 +150,8 @@ class Scorer:
         self, context: Fields | None, items: Iterable[Fields]
     ) -> dict[str, NDArray[np.float64]]:
         """For "none" and each of the model's outcomes, each item's chance that it is the furthest."""
-        served, request = self._served(), to_json({"context": context, "items": as_list(items)})
-        return outcome_chances(self._score(served, request, False), served.vocabulary.outcomes)
+        served = self._served()
+        return outcome_chances(self._score_all(served, context, items), served.vocabulary.outcomes)
 
     def explain(
         self, context: Fields | None, item: Fields, outcome: str | None = None
@@ -162,7 +173,7 @@ class Scorer:
     ) -> Scored:
         """Score `{"context": …, "items": […]}` and its options, without making objects of it."""
         served = self._served()
-        result = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
+        result, seconds = self._score(served, body, ranking, min(most_items, MAX_REQUEST_ITEMS))
         if not len(result.scores):
             insist_on_items(body)
         names, order, outcomes = served.vocabulary.outcomes, None, None
@@ -170,6 +181,7 @@ class Scorer:
             order = put_in_order(result, names, **read_options(body, result.option_starts))
         elif len(names) > 1:
             outcomes = outcome_chances(result, names)
+        self._count(served, body, result, seconds)
         return Scored(result.scores, served.version, order, outcomes)
 
     @property
@@ -220,24 +232,39 @@ class Scorer:
                 mirror.restart_in_child()
         return self._mirror.served
 
+    def _score_all(self, served: Served, context: Fields | None, items: Iterable[Fields]) -> Result:
+        request = to_json({"context": context, "items": as_list(items)})
+        result, seconds = self._score(served, request, False)
+        self._count(served, request, result, seconds)
+        return result
+
     def _score(
-        self, served: Served, request: bytes, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
-    ) -> Result:
+        self,
+        served: Served,
+        request: bytes,
+        ranking: bool,
+        most_items: int = MAX_REQUEST_ITEMS,
+        explores: bool = False,
+    ) -> tuple[Result, float]:
+        """With the seconds that it took."""
         if len(request) > MAX_REQUEST_BYTES:
             raise TooLargeError(_TOO_LARGE)
         started = time.perf_counter()
-        result = served.score(request, most_items)
-        self._usage.record(result.scores, time.perf_counter() - started)
-        check = result.check
+        result = served.score(request, most_items, explores)
+        seconds, check = time.perf_counter() - started, result.check
         if check.unknown:
             self._note("unknown", check.unknown, "was never seen in training, so it has no effect")
         if check.missing:
             self._note("missing", check.missing, "was always logged, but this call leaves it out")
         if ranking and not check.knows_items:
-            raise _items_unknown(served, check)
+            raise items_unknown(check, served.state.fields)
+        return result, seconds
+
+    def _count(self, served: Served, request: bytes, result: Result, seconds: float) -> None:
+        """Once nothing can refuse the call any more."""
+        self._usage.record(result.scores, seconds)
         if self._shadow:
             self._shadow.offer(request, result.scores, served)
-        return result
 
     def _note(self, kind: str, names: frozenset[str], complaint: str) -> None:
         self._counts[kind] += 1
@@ -250,15 +277,3 @@ class Scorer:
             if (kind, name) not in self._logged and len(self._logged) < _MOST_LOGGED_FIELDS:
                 self._logged.add((kind, name))
                 logger.warning("The field %r %s.", name, complaint)
-
-
-def _items_unknown(served: Served, check: FieldCheck) -> RequestError:
-    def listed(names: Iterable[str]) -> str:
-        return ", ".join(sorted(name for name in names if name.startswith("item."))[:20]) or "none"
-
-    return RequestError(
-        f"The model knows none of these items' fields ({listed(check.unknown)}), so it would score "
-        f"them all alike. Its item fields are: {listed(served.state.fields)}. Pass the fields that "
-        "the impressions log under `item`.",
-        "items",
-    )

@@ -1,22 +1,51 @@
 """One whole version of a model, ready to score with. It never changes while a call holds it."""
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_ctr.config import suggest
 from stream_ctr.errors import RequestError
 from stream_ctr.features.problems import MAX_REQUEST_ITEMS
 from stream_ctr.learner.formulas import WIDTH, Rates, feature_values, served_weights, table_rows
-from stream_ctr.learner.frozen import Frozen, Weights
+from stream_ctr.learner.frozen import Frozen, Slots, Weights
 from stream_ctr.scoring.desk import Desk, Parameters, Result
 from stream_ctr.scoring.explanation import Explanation, explain
+from stream_ctr.scoring.exploration import (
+    Evidence,
+    Levels,
+    level_deviations,
+    levels_of,
+    no_evidence,
+    set_levels,
+)
+from stream_ctr.scoring.requests import EXPLORE_OPTION
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame
 from stream_ctr.store.state import State, parse_state, read_weights
 
-Patch = tuple[NDArray[np.uint32], Weights]
+Patch = tuple[Slots, Weights, Levels]
+
+
+class Tables(NamedTuple):
+    """All that a scorer keeps of each slot."""
+
+    weights: Weights
+    evidence: Evidence
+
+    @classmethod
+    def empty(cls, state: State) -> "Tables":
+        shape = weights_shape(state)
+        return cls(np.zeros(shape, np.float32), no_evidence(shape[1]))
+
+    def copy(self) -> "Tables":
+        return Tables(self.weights.copy(), self.evidence.copy())
+
+    def apply(self, patch: Patch) -> None:
+        slots, weights, levels = patch
+        self.weights[:, slots] = weights
+        set_levels(self.evidence, slots, levels)
 
 
 def weights_shape(state: State) -> tuple[int, int]:
@@ -26,8 +55,8 @@ def weights_shape(state: State) -> tuple[int, int]:
 class Draft:
     """A version being put together from frames."""
 
-    def __init__(self, state: State, weights: Weights | None = None) -> None:
-        self.weights = np.zeros(weights_shape(state), np.float32) if weights is None else weights
+    def __init__(self, state: State, tables: Tables | None = None) -> None:
+        self.tables = tables or Tables.empty(state)
         self.version = ""
         self._rates = Rates.of(state.settings.learner)
         self._first, self._latest = state, memoryview(b"")  # parsed only when finished
@@ -36,37 +65,46 @@ class Draft:
         self.patch(frame)
 
     def patch(self, frame: Frame) -> Patch:
-        slots, rows = read_weights(frame, WIDTH * len(self.weights))
+        slots, rows = read_weights(frame, WIDTH * len(self.tables.weights))
         values = served_weights(rows, self._rates)
         if not np.isfinite(values).all():
             raise ValueError("a weight is out of range")
-        self.weights[:, slots] = values
+        patch = slots.copy(), values, levels_of(rows)
+        self.tables.apply(patch)
         self.version, self._latest = frame.version, frame.sections.get("state", self._latest)
-        return slots.copy(), values
+        return patch
 
     def finish(self, previous: "Served | None") -> "Served":
         state = parse_state({"state": self._latest}, self._first) if self._latest else self._first
-        return Served(self.version, state, self.weights, previous)
+        return Served(self.version, state, self.tables, previous)
 
 
 class Served:
     def __init__(
-        self, version: str, state: State, weights: Weights, previous: "Served | None"
+        self, version: str, state: State, tables: Tables, previous: "Served | None"
     ) -> None:
+        weights = tables.weights
         if weights.shape != weights_shape(state):
             raise ValueError("the weights do not fit the settings")
-        self.version, self.state, self.weights = version, state, weights
+        self.version, self.state, self.weights, self.tables = version, state, weights, tables
         self.frozen = Frozen(weights, *feature_values(*state.warm_up))
         self._parameters: Parameters = (*self.frozen, state.reference_position)
+        self._uncertainty = tables.evidence, level_deviations(self.frozen.plain_value)
         self.vocabulary = Vocabulary.of(state)
         self._desks: deque[Desk] = deque()
         if previous and previous.vocabulary == self.vocabulary:
             self.vocabulary, self._desks = previous.vocabulary, previous._desks
 
-    def score(self, request: bytes, most_items: int = MAX_REQUEST_ITEMS) -> Result:
+    def score(
+        self, request: bytes, most_items: int = MAX_REQUEST_ITEMS, explores: bool = False
+    ) -> Result:
+        """With the items' doubts, if the caller `explores` or the request has that option."""
         desk = self._take_desk(len(request))
         try:
-            return desk.score(request, most_items, self._parameters)
+            result = desk.score(request, most_items, self._parameters)
+            if explores or result.option_starts[EXPLORE_OPTION]:
+                return result._replace(doubts=desk.doubts(len(result.scores), *self._uncertainty))
+            return result
         finally:
             self._desks.append(desk)
 

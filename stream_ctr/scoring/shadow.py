@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from stream_ctr.errors import RequestError
+from stream_ctr.errors import RequestError, StreamCtrError
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.served import Served
 
@@ -82,8 +82,31 @@ class Comparison:
         }
 
 
+class Challenger(Mirror):
+    """A mirror that starts without its model if it must, as no call depends on it."""
+
+    _MEANWHILE = "Only the shadow is affected, and it keeps trying."
+
+    def __init__(self, address: str, model: str) -> None:
+        self.name, self.is_loaded = model, False  # until it is, there is no `served`
+        super().__init__(address, model, None, 0.0)
+
+    def _begin(self, wait: float) -> None:
+        try:
+            self.refresh()
+        except StreamCtrError as error:
+            self._report(str(error))
+
+    def refresh(self) -> None:
+        if self.is_loaded:
+            super().refresh()
+        else:
+            self.served = self._load_first(0.0)
+            self.is_loaded = True
+
+
 class Shadow:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Challenger) -> None:
         self.mirror = mirror
         self._waiting: deque[tuple[bytes, Scores, str]] = deque(maxlen=_WAITING_CALLS)
         self._comparison = Comparison()
@@ -92,15 +115,17 @@ class Shadow:
         mirror.start(after_turn=self._compare)
 
     def offer(self, request: bytes, scores: Scores, served: Served) -> None:
-        if len(scores) and len(request) <= _LARGEST_REQUEST:
+        if self.mirror.is_loaded and len(scores) and len(request) <= _LARGEST_REQUEST:
             self._waiting.append((request, scores.copy(), served.state.lineage))
 
     def report(self) -> dict[str, Any]:
         self._compare(seconds=1.0)
         with self._turn():
             figures = self._comparison.figures()
-        served = self.mirror.served
-        names = {"model": served.state.model, "version": served.version}
+        names: dict[str, str | None] = {"model": self.mirror.name, "version": None}
+        if self.mirror.is_loaded:
+            served = self.mirror.served
+            names = {"model": served.state.model, "version": served.version}
         return {**names, "store_problem": self.mirror.problem, **figures}
 
     def _turn(self) -> threading.Lock:

@@ -1,9 +1,11 @@
 """The fields that a model knows, and how a request's fields compare with them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from stream_ctr.config import FeatureSettings
+from stream_ctr.errors import RequestError
 from stream_ctr.store.state import State
 
 _ALWAYS = 0.999
@@ -37,3 +39,15 @@ class Vocabulary(NamedTuple):
         missing = frozenset(name for name in self.always if sent[name] < items)
         knows_items = any(name.startswith("item.") for name in sent.keys() - unknown)
         return FieldCheck(unknown, missing, knows_items)
+
+
+def items_unknown(check: FieldCheck, logged: Iterable[str]) -> RequestError:
+    def listed(names: Iterable[str]) -> str:
+        return ", ".join(sorted(name for name in names if name.startswith("item."))[:20]) or "none"
+
+    return RequestError(
+        f"The model knows none of these items' fields ({listed(check.unknown)}), so it would score "
+        f"them all alike. Its item fields are: {listed(logged)}. Pass the fields that "
+        "the impressions log under `item`.",
+        "items",
+    )
