@@ -81,6 +81,10 @@ def test_a_body_may_come_in_chunks(server):
         ({"items": ITEMS, "context": "u1"}, 422, "context"),
         *(({"items": ITEMS, "k": k}, 422, "k") for k in (-1, 1.5, "3", True, [])),
         ({"items": ITEMS, "min_score": 1.5}, 422, "min_score"),
+        ({"items": ITEMS, "explore": 11}, 422, "explore"),
+        ({"items": ITEMS, "seed": "x"}, 422, "seed"),
+        ({"items": ITEMS, "worth": {"cart": 1}}, 422, "worth"),
+        ({"items": ITEMS, "bids": [1]}, 422, "bids"),
         (b'{"items": [{"id": %s}]}' % (b"[" * 100 + b"]" * 100), 422, "body"),
         ({"items": [{"id": "a"}] * (MOST_ITEMS + 1)}, 413, "items"),
         (BODY.ljust(MOST_BYTES + 1), 413, "body"),
@@ -166,6 +170,21 @@ def test_the_page_needs_no_other_host(server):
     assert len(links) == 4
     for link in links:
         server.ok(f"/{link}")
+    for stock in ("index.html", "swagger-initializer.js", "oauth2-redirect.html", ""):
+        assert server.send(f"/docs/{stock}")[0] == 404
+
+
+def test_a_body_that_is_no_object_is_told_so(server):
+    assert server.send("/v1/rank", b"[]")[1]["error"].startswith("The body should be a JSON object")
+
+
+def test_refused_calls_are_not_counted_as_scored(server):
+    before = server.ok("/v1/stats")["usage"]
+    for wrong in ({"k": -1}, {"bids": [1]}, {"items": None}, {"items": [{"sku": "a"}]}):
+        assert server.send("/v1/rank", REQUEST | wrong)[0] == 422
+    assert server.ok("/v1/stats")["usage"] == before
+    server.ok("/v1/rank", REQUEST)
+    assert server.ok("/v1/stats")["usage"]["calls"] == before["calls"] + 1
 
 
 def test_schemathesis_finds_no_fault(server):

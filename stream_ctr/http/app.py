@@ -35,6 +35,15 @@ _RANK, _SCORE = "/v1/rank", "/v1/score"
 _INLINE_BYTES = 32 << 10
 
 
+class _PageAssets(StaticFiles):
+    """Only what our page uses: Swagger's folder also has pages that fetch from other hosts."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        if path not in openapi.ASSETS:
+            raise HTTPException(404)
+        return await super().get_response(path, scope)
+
+
 class Service:
     """An ASGI application. `shared` is a folder in which the workers pool their counts."""
 
@@ -58,7 +67,7 @@ class Service:
         ]
         self._paths = [route.path for route in routes]
         self._routed = Starlette(
-            routes=[*routes, Mount("/docs", StaticFiles(directory=swagger_ui_path))],
+            routes=[*routes, Mount("/docs", _PageAssets(directory=swagger_ui_path))],
             exception_handlers={HTTPException: self._no_route},
             lifespan=self._lifespan,
         )

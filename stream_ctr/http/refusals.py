@@ -59,12 +59,12 @@ def diagnose(error: RequestError, body: bytes) -> RefusedError:
     except orjson.JSONDecodeError as syntax:
         where = f"line {syntax.lineno}, column {syntax.colno}"
         return RefusedError(400, f"The body is not valid JSON: {syntax.msg}.", where)
+    if not isinstance(request, dict):
+        return RefusedError(422, 'The body should be a JSON object with "items".', "body")
     return RefusedError(422, str(error), error.where or _first_misshapen(request))
 
 
-def _first_misshapen(request: Any) -> str:
-    if not isinstance(request, dict):
-        return "body"
+def _first_misshapen(request: dict[str, Any]) -> str:
     if not isinstance(request.get("context"), dict | None):
         return "context"
     if not isinstance(items := request.get("items"), list):
