@@ -37,10 +37,9 @@ def levels_of(rows: Floats) -> Levels:
 
 
 def set_levels(evidence: Evidence, slots: Slots, levels: Levels) -> None:
-    is_odd = (slots & 1).astype(np.bool_)
-    for chosen, kept_bits, shift in ((~is_odd, 0xF0, 0), (is_odd, 0x0F, 4)):
-        places = (slots.compress(chosen) >> 1).astype(np.intp)
-        evidence[places] = evidence.take(places) & kept_bits | levels.compress(chosen) << shift
+    """As increments, so that two slots in one byte both get theirs."""
+    places, units = (slots >> 1).astype(np.intp), (slots.astype(np.uint8) & 1) * 15 + 1
+    np.add.at(evidence, places, levels * units - (evidence.take(places) & 0x0F * units))
 
 
 def level_deviations(plain_value: float) -> Floats:
