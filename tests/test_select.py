@@ -92,6 +92,35 @@ def test_says_why_each_field_is_left_out_while_the_click_rate_drifts():
     assert by_field(report, "permutation")["size"] > by_field(report, "permutation")["flag"] > 0
 
 
+def test_a_serial_number_is_known_out_of_order_and_measurements_are_not_taken_for_one():
+    random, rows = np.random.default_rng(3), 6000
+    numbers = {
+        "shuffled": random.permutation(rows) + 5000,
+        "sampled": random.choice(10 * rows, rows, replace=False) + 10**9,
+        "restarting": np.arange(rows) % 1500,
+        "cents": random.integers(3 * rows, size=rows),
+        "micros": random.integers(10**9, size=rows),
+        "rank": np.arange(rows) % 20,
+    }
+    logits = sum((column - column.mean()) / column.std() for column in numbers.values()) / 2
+    assert by_field(select(numbers | {"y": draw_labels(logits, 0.3)}), "verdict") == {
+        **dict.fromkeys(("shuffled", "sampled", "restarting"), "a serial number or a time"),
+        **dict.fromkeys(("cents", "micros", "rank"), "selected"),
+    }
+
+
+def test_a_field_that_only_tells_who_buys_is_kept():
+    random = np.random.default_rng(4)
+    columns = {name: text(random.integers(4, size=6000)) for name in ("ad", "wallet", "noise")}
+    is_clicked = random.random(6000) < np.where(columns["ad"] == "v0", 0.5, 0.2)
+    is_bought = random.random(6000) < np.where(columns["wallet"] == "v0", 0.7, 0.1)
+    config = write_text("given.toml", '[learner]\noutcomes = ["click", "buy"]')
+    report = select(columns | {"y": is_clicked * (1 + is_bought)}, "--config", config)
+    expected = {"ad": "selected", "wallet": "selected for buy", "noise": "no evidence"}
+    assert by_field(report, "verdict") == expected
+    assert report["selected"] == ["context.ad", "context.wallet"]
+
+
 def test_the_last_fifth_plays_no_part_and_nor_does_chance():
     columns = awkward_columns()
     before = select(columns)
@@ -222,6 +251,16 @@ def test_refuses_before_the_work_and_says_when_there_is_too_little():
         select({"a": [1, 2, 3], "y": [0, 1, 0]})
     report = select({"a": ["same"] * 50, "y": [0, 1] * 25})
     assert report["selected"] == [] and "weak fields will be missed" in report["warnings"][-1]
+    with pytest.raises(InputError, match="ignore them all"):
+        select({"a": ["same"] * 50, "y": [0, 1] * 25}, "--write-config", "empty.toml")
+    assert not Path("empty.toml").exists()
+
+
+def test_a_config_is_not_written_through_a_link_or_over_a_newcomer():
+    Path("link.toml").symlink_to("elsewhere.toml")
+    with pytest.raises(ConfigError, match="exists"):
+        select({"a": ["x", "y"] * 500, "y": [0, 1] * 500}, "--write-config", "link.toml")
+    assert not Path("elsewhere.toml").exists()
 
 
 def test_a_matrix_has_numbers_categories_and_nan():

@@ -7,6 +7,7 @@ from typing import Any
 import tomli_w
 
 from stream_ctr.config import Config
+from stream_ctr.errors import ConfigError
 
 _CARRIED = {"events", "table", "join", "features", "learner"}
 
@@ -22,5 +23,10 @@ def config_text(document: dict[str, Any], notes: Sequence[str]) -> str:
     return "".join(f"# {note}\n" for note in notes) + "\n" + body
 
 
-def write_config(path: Path, config: Config, notes: Sequence[str]) -> None:
-    path.write_text(config_text(model_document(config), notes), encoding="utf-8")
+def write_config(path: Path, document: dict[str, Any], notes: Sequence[str]) -> None:
+    """A study is long enough for a file of that name to have appeared since it began."""
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(config_text(document, notes))
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None

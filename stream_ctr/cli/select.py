@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,6 +8,10 @@ from stream_ctr.cli import options, studies
 from stream_ctr.cli.columns import columns
 from stream_ctr.cli.output import print_json, printable
 from stream_ctr.cli.progress import progress_bar
+from stream_ctr.errors import InputError
+
+if TYPE_CHECKING:
+    from stream_ctr.config import Config
 
 _MEASURES = {
     "evidence": ",.1f",
@@ -42,27 +46,37 @@ def select(
         given = studies.study_logs(
             logs, clicks, label, item, ignore, config, window, no_guard, show
         )
-        from stream_ctr.analysis import config_file
-        from stream_ctr.analysis.selection.settings import keeping_only
         from stream_ctr.analysis.selection.study import select_fields
 
         report = select_fields(given, show, most_rows=rows, prune=prune)
-    if write_config:
-        seen = [entry["field"] for entry in report["evidence"]]
-        features = keeping_only(given.config.features, report["selected"], report["crosses"], seen)
-        notes = [
-            "The fields and crosses that `stream-ctr select` chose. Use it with --config.",
-            "Any other field is ignored, even one that turns up later.",
-        ]
-        chosen = given.config.model_copy(update={"features": features})
-        config_file.write_config(write_config, chosen, notes)
     if as_json:
         print_json(report)
-        return
-    for line in (*_evidence(report), "", *_path(report), "", *_outcome(report)):
-        print(printable(line))
+    else:
+        for line in (*_evidence(report), "", *_path(report), "", *_outcome(report)):
+            print(printable(line))
     if write_config:
-        print(f"\nWrote {printable(str(write_config))}. Pass it as --config, to train a new model.")
+        _write(write_config, given.config, report)
+        if not as_json:
+            print(
+                f"\nWrote {printable(str(write_config))}. Pass it as --config, to train a new model."
+            )
+
+
+def _write(path: Path, config: "Config", report: dict[str, Any]) -> None:
+    from stream_ctr.analysis.config_file import model_document, write_config
+    from stream_ctr.analysis.selection.settings import keeping_only
+
+    if not report["selected"]:
+        raise InputError(
+            f"No field was selected, so {path} is not written: its model would ignore them all."
+        )
+    seen = [entry["field"] for entry in report["evidence"]]
+    features = keeping_only(config.features, report["selected"], report["crosses"], seen)
+    notes = [
+        "The fields and crosses that `stream-ctr select` chose. Use it with --config.",
+        "Any other field is ignored, even one that turns up later.",
+    ]
+    write_config(path, model_document(config.model_copy(update={"features": features})), notes)
 
 
 def _evidence(report: dict[str, Any]) -> Iterator[str]:

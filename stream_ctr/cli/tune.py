@@ -89,14 +89,13 @@ def _penalties(given: list[str] | None) -> list[str]:
 
 
 def _write(path: Path, config: "Config", result: dict[str, Any]) -> None:
-    from stream_ctr.analysis.config_file import config_text, model_document
+    from stream_ctr.analysis.config_file import model_document, write_config
 
     # All four, so that the file means the same if a default changes.
     document = model_document(config)
     document.setdefault("learner", {}).update({name: result["best"][name] for name in _NAMES})
     notes = [f"From `stream-ctr tune`, with {len(result['trials'])} trials.", *_verdict(result)]
-    with path.open("x", encoding="utf-8") as file:
-        file.write(config_text(document, notes))
+    write_config(path, document, notes)
 
 
 def _table(result: dict[str, Any]) -> list[str]:

@@ -31,7 +31,7 @@ def _flaw(field: Field, evidence: float) -> str | None:
         return "mostly missing"
     if all(view.codes.min() == view.codes.max() for view in field.alone):
         return "constant"
-    if _follows_time(field):
+    if field.is_serial or _follows_time(field):
         return "a serial number or a time"
     if field.ranks is None and _never_recurs(field) and not _tells_by_presence(field, evidence):
         return "its values do not recur"

@@ -30,6 +30,10 @@ class Search:
     found: dict[Term, float]  # each term's evidence, given the others
     passed_over: dict[Term, float]
 
+    @property
+    def sure(self) -> set[Term]:
+        return {term for term, size in self.found.items() if size >= self.bars[len(term)] + DOUBT}
+
     def start(self, used: NDArray[np.bool_]) -> Additive:
         model = Additive(self.labels, used)
         _enter(model, self.position)

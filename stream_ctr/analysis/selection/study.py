@@ -16,7 +16,7 @@ from stream_ctr.analysis.selection.additive import Additive
 from stream_ctr.analysis.selection.crosses import allowed_crosses
 from stream_ctr.analysis.selection.path import knee, l1_path
 from stream_ctr.analysis.selection.screening import screen
-from stream_ctr.analysis.selection.search import DOUBT, search, stability, with_fields
+from stream_ctr.analysis.selection.search import search, stability, with_fields
 from stream_ctr.analysis.selection.stepwise import Stepwise
 from stream_ctr.analysis.selection.views import Field, Term, describe
 from stream_ctr.config import ModelSettings
@@ -83,10 +83,7 @@ def _choose(
     stable, path = stability(whole, pool), pending_path.result()
     at_knee = path[knee(path)].terms
     evident = with_fields(
-        term
-        for term, evidence in whole.found.items()
-        if evidence >= whole.bars[len(term)] + DOUBT
-        or (term in at_knee and stable[term] >= _STABLE)
+        whole.sure | {term for term in at_knee & whole.found.keys() if stable[term] >= _STABLE}
     )
     show(0.7, "Checking with the learner")
     stepwise, left_out = Stepwise(earlier, settings, pool), with_fields(zip(fields)) - evident
@@ -97,9 +94,13 @@ def _choose(
     if prune:
         show(0.8, "Pruning")
         terms = stepwise.prune(shortlist)
-    gains = pending_gains.result()
+    further = _for_further_outcomes(earlier, settings, fields, pairs, pool)
+    further = {term: outcome for term, outcome in further.items() if term not in terms}
+    terms, gains = terms | further.keys(), pending_gains.result()
 
     def verdict(term: Term) -> str:
+        if term in further:
+            return f"selected for {further[term]}"
         if term in terms - evident:
             return "selected, as it helps the learner"
         if term in terms:
@@ -132,7 +133,7 @@ def _choose(
         return sorted(among, key=lambda term: (term not in terms, -strength(term), term))
 
     singles = best_first([(field.name,) for field in described])
-    crosses = best_first([term for term in whole.found if len(term) == 2])
+    crosses = best_first([term for term in {*whole.found, *further} if len(term) == 2])
     return terms, {
         "selected": [term[0] for term in singles if term in terms],
         "crosses": [list(term) for term in crosses if term in terms],
@@ -152,6 +153,24 @@ def _choose(
         ],
         "hint": gain.HINT if gains is None else None,
     }
+
+
+def _for_further_outcomes(
+    data: Dataset,
+    settings: ModelSettings,
+    fields: dict[str, Field],
+    pairs: list[Term],
+    pool: Executor,
+) -> dict[Term, str]:
+    """A field may say nothing of who clicks, and much of who buys. Each term's nearest outcome."""
+    needed: dict[Term, str] = {}
+    for reached, outcome in enumerate(settings.learner.outcomes[1:], 2):
+        rows = data.examples.rows.copy()
+        rows["label"] = rows["outcome"] >= reached
+        needed = (
+            dict.fromkeys(with_fields(search(rows, fields, pairs, pool).sure), outcome) | needed
+        )
+    return needed
 
 
 def _describe(data: Dataset, pool: Executor) -> tuple[list[Field], dict[str, float]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.analysis.matrix import Column
+from stream_ctr.analysis.selection.serials import is_serial
 
 Term = tuple[str, ...]  # a field, or the two of a cross; empty for what is no candidate
 Codes = NDArray[np.uint32]
@@ -44,6 +45,7 @@ class Field:
     alone: list[View]
     scanned: list[View]  # enough to notice a cross
     crossed: list[View]  # enough to fit one
+    is_serial: bool
 
     @property
     def is_squeezed(self) -> bool:
@@ -57,10 +59,12 @@ def describe(name: str, column: Column, rows: int) -> Field:
     counts = np.bincount(column.rows, minlength=rows)
     values = _by_value(name, column, counts)
     alone, scanned, crossed, ranks = [values], [values], [values], None
+    serial = False
     if counts.min() < counts.max():
         alone.append(_view((name,), counts.clip(max=_MOST_CROSSED_VALUES)))
     if column.is_numeric:
         numbers = np.nan_to_num(column.spread(column.numbers, rows), nan=np.nan)
+        serial = not len(values.rows) and is_serial(numbers, values.levels - 1)
         curve, shares = _curve((name,), numbers)
         if curve.levels > 3:
             alone.append(curve)
@@ -71,7 +75,7 @@ def describe(name: str, column: Column, rows: int) -> Field:
             as_ids = [values] if (column.numbers == np.floor(column.numbers)).all() else []
             scanned = [coarse, *as_ids]
             crossed = [*scanned, fine] if curve.levels > _FINE_BINS or not as_ids else scanned
-    return Field(name, float((counts > 0).mean()), values, ranks, alone, scanned, crossed)
+    return Field(name, float((counts > 0).mean()), values, ranks, alone, scanned, crossed, serial)
 
 
 def time_views(rows: int) -> list[View]:
