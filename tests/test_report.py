@@ -101,6 +101,14 @@ def test_names_stay_text_and_only_comparable_trials_are_shown():
     assert "not trained with the chosen settings" in page.text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_it_reads_a_study_as_powershell_saves_it(encoding):
+    save([])
+    Path("t.json").write_text(orjson.dumps(TUNING).decode(), encoding)
+    cli("report", "--tuning", "t.json")
+    assert "Loss by size" in Page().charts
+
+
 def test_it_reads_what_tune_and_select_print():
     logs = write_table("rows.csv", labelled_rows(3000)), "--label", "y", "--item", "sku"
     save([])
@@ -152,7 +160,7 @@ def test_only_an_earlier_report_is_replaced():
     ("flag", "content", "message"),
     [
         ("--tuning", None, "Cannot read"),
-        ("--tuning", b"\xff[", "Invalid JSON"),
+        ("--tuning", b"\xff[", "invalid JSON"),
         ("--tuning", orjson.dumps(SELECTION), "trials: Field required"),
         ("--tuning", orjson.dumps({**TUNING, "best": {**TRIAL, "alpha": 0}}), "best.alpha"),
         ("--selection", b"[]", "should be an object"),

@@ -1,5 +1,6 @@
 """Reads what `tune --json` and `select --json` printed."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
@@ -85,13 +86,16 @@ Study = TypeVar("Study", Tuning, Selection)
 def read_study(path: Path, kind: type[Study], command: str) -> Study:
     remedy = f"Write it with `stream-ctr {command} ... --json > FILE.json`."
     try:
-        return kind.model_validate_json(path.read_bytes())
+        # `json` reads the UTF-16 and byte order marks that PowerShell's `>` writes.
+        return kind.model_validate(json.loads(path.read_bytes()))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
         reason = f"{where}: {problem['msg']}" if where else problem["msg"]
-        raise ConfigError(
-            f"{path} is not the output of `{command} --json` ({reason}). {remedy}"
-        ) from None
+        if not where and problem["type"] == "model_type":
+            reason = "it should be an object"
+    except (ValueError, RecursionError) as error:
+        reason = f"invalid JSON: {error}"
+    raise ConfigError(f"{path} is not the output of `{command} --json` ({reason}). {remedy}")
