@@ -99,6 +99,8 @@ def test_a_scratch_model_stands_in_for_one_that_is_missing_or_has_learned_the_lo
     given = logs(impressions[::-1], clicks)
     missing = cli_json("evaluate", *given)
     assert "has no model" in missing["notes"][0]
+    with pytest.raises(ModelNotFoundError, match="no model 'mine'"):
+        cli("evaluate", *given, "--model", "mine", "--store", "misspelt.db")
     train(features={"bits": 8})
     result = cli_json("evaluate", *given)
     assert (result["scratch"], result["examples"]) == (True, 800)
@@ -110,6 +112,18 @@ def test_a_scratch_model_stands_in_for_one_that_is_missing_or_has_learned_the_lo
         cli("evaluate", *given, "--against", "early")
     with pytest.raises(ModelNotFoundError, match="Did you mean 'early'"):
         cli("evaluate", *given, "--model", "erly")
+
+
+def test_named_outcomes_are_labels_for_groups_and_for_a_rival_without_them():
+    rows = labelled_rows(3000)
+    named = [row | {"y": ["none", "click", "buy"][row["y"] << n % 2]} for n, row in enumerate(rows)]
+    events = {"label": "y", "item": ["sku"]}
+    learn(write_table("a.csv", named[:2000]), events=events, learner={"outcomes": ["click", "buy"]})
+    learn(write_table("b.csv", rows[:2000]), events=events, model="plain")
+    later = write_table("later.csv", named[2000:]), "--label", "y", "--item", "sku"
+    result = cli_json("evaluate", *later, "--by", "user", "--against", "plain")
+    assert sum(group["examples"] for group in result["groups"]) == result["examples"] == 1000
+    assert result["positives"] == sum(row["y"] for row in rows[2000:])
 
 
 def test_groups_by_any_field():

@@ -6,34 +6,37 @@ import pytest
 from stream_ctr.analysis.cutoffs import Goal, choose, confusion
 from stream_ctr.errors import ConfigError, InputError
 from tests.events import traffic
-from tests.logs import cli, cli_json
+from tests.logs import cli, cli_json, write_text
 from tests.test_evaluate import LATER, logs, served, train
 
 
 def positioned(count, **options):
-    """Lower positions lose most of their clicks."""
+    """Lower positions lose most of their clicks, and those that are left end in a purchase."""
     impressions, clicks = traffic(count, **options)
     for number, shown in enumerate(impressions):
         shown |= {"position": number % 6 + 1} if number % 7 else {}
     seen = {shown["id"] for shown in impressions if shown.get("position", 1) < 3}
     return impressions, [
-        click
+        click | {"type": "click" if click["impression_id"] in seen else "buy"}
         for number, click in enumerate(clicks)
         if click["impression_id"] in seen or number % 3 == 0
     ]
 
 
+@pytest.mark.parametrize("outcomes", [[], ["click", "buy"]])
 @pytest.mark.parametrize("is_stored", [True, False])
-def test_the_matrix_is_what_the_cutoff_does_to_a_scorers_scores(is_stored):
+def test_the_matrix_is_what_the_cutoff_does_to_a_scorers_scores(is_stored, outcomes):
     impressions, clicks = positioned(3000, **LATER)
+    settings = {"features": {"bits": 22}, "learner": {"outcomes": outcomes}}
     if is_stored:
-        train(positioned(3000), features={"bits": 22})
-    given = *logs(impressions, clicks), "--min-recall", 0.5
+        train(positioned(3000), **settings)
+    config = write_text("given.toml", f"[learner]\noutcomes = {outcomes}")
+    given = *logs(impressions, clicks), "--min-recall", 0.5, "--config", config
     result = cli_json("threshold", *given)
     assert (result["scratch"], result["reference_position"]) == (not is_stored, 1)
     assert f"min_score={result['threshold']})" in cli("threshold", *given)
     if not is_stored:
-        train((impressions[:1800], clicks), features={"bits": 22})
+        train((impressions[:1800], clicks), **settings)
     labels, scores = served(impressions[-result["test"]["examples"] :], clicks)
     kept = np.array(scores) >= result["threshold"]
     assert result["test"]["true_positives"] == np.sum(kept & labels) > 0

@@ -44,6 +44,14 @@ def test_the_written_config_replays_to_the_losses_that_were_reported():
     assert result["test"]["best"]["log_loss"] == pytest.approx(losses[3200:].mean(), rel=1e-12)
 
 
+def test_trials_learn_every_outcome_as_a_replay_would():
+    rows = [row | {"y": row["y"] * (1 + n % 2)} for n, row in enumerate(labelled_rows(4000))]
+    given = arguments(rows, SLOW + 'outcomes = ["click", "buy"]')
+    result = cli_json("tune", *given, "--trials", 4, "--write-config", "won.toml")
+    replayed = cli_json("replay", write_table("start.csv", rows[:3200]), "--config", "won.toml")
+    assert result["best"]["nonzero_weights"] == replayed["nonzero_weights"]
+
+
 def test_the_last_slice_plays_no_part_in_the_choice():
     rows = labelled_rows(4000)
     before = cli_json("tune", *arguments(rows))

@@ -35,7 +35,7 @@ def find_threshold(logs: Logs, subjects: Sequence[Subject], goal: Goal) -> dict[
     with saying_things_once():
         judged = judge(logs, subjects)
     (subject,), (rows,) = judged.subjects, judged.predictions
-    scores, middle = subject.rank_scores(rows.probabilities, rows.positions), len(rows.labels) // 2
+    scores, middle = subject.rank_scores(rows.odds, rows.positions), len(rows.labels) // 2
     earlier, later = ((scores[part], rows.labels[part]) for part in np.s_[:middle, middle:])
     if not all(0 < labels.sum() < len(labels) for _, labels in (earlier, later)):
         raise InputError(

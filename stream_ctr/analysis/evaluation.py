@@ -7,16 +7,20 @@ from stream_ctr.analysis.groups import read_column
 from stream_ctr.analysis.intervals import CONFIDENCE, FIGURES, compare
 from stream_ctr.analysis.judging import judge, saying_things_once
 from stream_ctr.analysis.reading import Logs
-from stream_ctr.analysis.subjects import Subject
+from stream_ctr.analysis.subjects import Subject, chance_of_any
 
 
 def evaluate(
     logs: Logs, subjects: Sequence[Subject], by: str | None, seed: int, *, include_learned: bool
 ) -> dict[str, Any]:
     with saying_things_once():
-        column = read_column(logs, by) if by else None  # first, as its name may be wrong
+        settings = subjects[0].settings if subjects else logs.config
+        column = (
+            read_column(logs, by, settings.learner) if by else None
+        )  # first, as `by` may be wrong
         judged = judge(logs, subjects, include_learned=include_learned)
-    rows, predictions = judged.predictions[0], [each.probabilities for each in judged.predictions]
+    rows = judged.predictions[0]
+    predictions = [chance_of_any(each.odds) for each in judged.predictions]
     overall = compare(predictions, rows.labels, seed)
     for subject, figures in zip(judged.subjects, overall["models"], strict=True):
         figures |= {"model": subject.name, "version": subject.version}

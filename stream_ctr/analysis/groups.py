@@ -13,6 +13,7 @@ from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import (
     FeatureSettings,
     GuardSettings,
+    LearnerSettings,
     ModelSettings,
     describe_time,
     fold_case,
@@ -83,8 +84,13 @@ class Column(NamedTuple):
         yield OTHERS, ~np.isin(keys, common)
 
 
-def read_column(logs: Logs, name: str) -> Column:
-    """`name` may leave out its side, and may be a path in the event that makes no feature."""
+def read_column(logs: Logs, name: str, learner: LearnerSettings) -> Column:
+    """`name` may leave out its side, and may be a path in the event that makes no feature.
+
+    The `learner`'s outcomes say what a label may be.
+    """
+    features = FeatureSettings.model_validate(_AS_CATEGORIES)
+    settings = ModelSettings(features=features, learner=learner)
     wanted, events = fold_case(name), logs.config.events
     bare = wanted.removeprefix("context.").removeprefix("item.")
     ignored = tuple(each for each in events.ignore if fold_case(each) not in (wanted, bare))
@@ -96,7 +102,6 @@ def read_column(logs: Logs, name: str) -> Column:
             "guard": GuardSettings(enabled=False),
         }
         reader = _Reader({wanted, f"context.{wanted}", f"item.{wanted}"})
-        settings = ModelSettings(features=FeatureSettings.model_validate(_AS_CATEGORIES))
         config = again(logs).config.model_copy(update=update)
         read_labelled(logs._replace(config=config), settings, reader.add, inspect=True)
         if column := reader.finish(wanted):

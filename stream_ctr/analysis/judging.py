@@ -45,7 +45,7 @@ class Predicted(NamedTuple):
     times: NDArray[np.int64]
     labels: NDArray[np.int8]
     positions: NDArray[np.int16]
-    probabilities: NDArray[np.float64]
+    odds: NDArray[np.float64]  # a column for each outcome
     is_learned: NDArray[np.bool_]
 
     def take(self, chosen: NDArray[Any]) -> "Predicted":
@@ -132,8 +132,8 @@ def _judge(logs: Logs, subjects: Sequence[Subject], include_learned: bool) -> Ju
     predictions, read, fitted = _predict_fitted(logs, subjects[0], notes.append)
     tables = [predictions]
     for other in subjects[1:]:
-        # Both are held to the same labels, so to the first one's window.
-        settings = other.settings.model_copy(update={"join": subjects[0].settings.join})
+        # Both are held to the same labels, so to the first one's window and outcomes.
+        settings = subjects[0].settings.model_copy(update={"features": other.settings.features})
         tables.append(
             _predict_fitted(again(logs), replace(other, settings=settings), notes.append)[0]
         )
@@ -195,7 +195,7 @@ def _predict(logs: Logs, subject: Subject) -> tuple[Predicted, dict[str, Any], C
             rows["ts"],
             rows["label"],
             rows["position"],
-            subject.frozen.predict(encoded.examples),
+            subject.odds(encoded.examples),
             memory.recognizes(piece, encoded.first, rows) if memory else np.zeros(len(rows), bool),
         )
         batches.append(batch.take(rows["label"] != UNLABELLED))

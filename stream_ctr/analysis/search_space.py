@@ -13,7 +13,7 @@ PENALTIES = {  # whether each has an L1 and an L2
     "ridge": (False, True),
     "elastic-net": (True, True),
 }
-_NAMES = ("alpha", "beta", "l1", "l2")
+NAMES = ("alpha", "beta", "l1", "l2")
 _LOWEST, _HIGHEST = np.log([0.03, 0.03, 0.003, 0.03]), np.log([1.0, 3.0, 1.0, 10.0])
 _STEPS = np.array([0.6, 0.8, 1.0, 1.0])  # of the logarithms, in a search nearby
 
@@ -27,7 +27,7 @@ def spread(
     count: int, penalties: Sequence[str], random: np.random.Generator
 ) -> list[LearnerSettings]:
     """A Latin hypercube on log scales, with the penalties in turn."""
-    strata = random.permuted(np.tile(np.arange(count), (len(_NAMES), 1)), axis=1).T
+    strata = random.permuted(np.tile(np.arange(count), (len(NAMES), 1)), axis=1).T
     shares = (strata + random.random(strata.shape)) / max(count, 1)
     points = np.exp(_LOWEST + shares * (_HIGHEST - _LOWEST))
     return [
@@ -47,7 +47,7 @@ def nearby(
 
     They come in opposite pairs, so that on a slope one of each pair goes down it.
     """
-    point = np.array([getattr(centre, name) for name in _NAMES])
+    point = np.array([getattr(centre, name) for name in NAMES])
     found: list[LearnerSettings] = []
     while len(found) < count:
         step = reach * _STEPS * random.choice((-1, 1), len(point)) * random.uniform(0.4, 1.2, 4)
@@ -62,5 +62,5 @@ def _settings(point: NDArray[np.float64]) -> LearnerSettings:
     """To three digits, so that what is printed is exactly what was tried."""
     point = point.clip((1e-6, 0, 0, 0), (1000, 1e100, 1e100, 1e100))
     return LearnerSettings.model_validate(
-        {name: float(f"{value:.3g}") for name, value in zip(_NAMES, point, strict=True)}
+        {name: float(f"{value:.3g}") for name, value in zip(NAMES, point, strict=True)}
     )

@@ -11,12 +11,12 @@ from stream_ctr.analysis.dataset import load_dataset
 from stream_ctr.analysis.memory import Memory
 from stream_ctr.analysis.reading import Logs
 from stream_ctr.config import Config, EventSettings, FeatureSettings, ModelSettings
-from stream_ctr.examples import NO_POSITION, NO_TIME
+from stream_ctr.examples import NO_POSITION, NO_TIME, Examples
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import impression_shape
-from stream_ctr.learner.formulas import WIDTH, table_rows
-from stream_ctr.learner.frozen import Frozen
+from stream_ctr.learner.formulas import table_shape
+from stream_ctr.learner.frozen import Floats, Frozen
 from stream_ctr.learner.ftrl import Learner
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.base import Store
@@ -54,9 +54,13 @@ class Subject:
         events = events.model_copy(update={"item": tuple(sorted(items)) or None})
         return logs._replace(config=logs.config.model_copy(update={"events": events}))
 
-    def rank_scores(
-        self, probabilities: NDArray[np.float64], positions: NDArray[np.int16]
-    ) -> NDArray[np.float64]:
+    def odds(self, examples: Examples) -> Floats:
+        """A row for each example, with each outcome's odds against having none."""
+        alone = (self.frozen._replace(weights=row[None]) for row in self.frozen.weights)
+        chances = np.column_stack([outcome.predict(examples) for outcome in alone])
+        return chances / (1 - chances)
+
+    def rank_scores(self, odds: Floats, positions: NDArray[np.int16]) -> Floats:
         """What a scorer gives these rows, which were predicted at their logged `positions`."""
         known, each = np.unique(np.append(positions, self.reference_position), return_inverse=True)
         events = [
@@ -68,12 +72,14 @@ class Subject:
         batches = Encoder(features, impression_shape(EventSettings())).encode_all(
             pack([orjson.dumps(event) for event in events])
         )
-        # A position is never crossed, so it only multiplies the odds.
-        alone = np.concatenate([self.frozen.predict(batch.examples) for batch in batches])
-        effects = (alone / (1 - alone))[each]
-        odds = probabilities / (1 - probabilities) * (effects[-1] / effects[:-1])
-        scores: NDArray[np.float64] = odds / (1 + odds)
-        return scores
+        # A position is never crossed, so it only multiplies each outcome's odds.
+        effects = np.concatenate([self.odds(batch.examples) for batch in batches])[each]
+        return chance_of_any(odds * (effects[-1] / effects[:-1]))
+
+
+def chance_of_any(odds: Floats) -> Floats:
+    total: Floats = odds.sum(axis=1)
+    return total / (1 + total)
 
 
 def time_order(times: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -82,11 +88,11 @@ def time_order(times: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def own_subject(store: Store, config: Config, *, as_served: bool) -> list[Subject]:
-    """The model that the config means, or none if the store is empty.
+    """The model that the config means, or none if it names none and the store is empty.
 
     `as_served` takes the version that scorers are pinned to, if they are.
     """
-    if not model_names(store):
+    if not (config.model or model_names(store)):
         return []
     name = choose_model(store, config.model)
     pin = read_serving(store).pins.get(name) if as_served else None
@@ -113,8 +119,7 @@ def stored_subject(store: Store, name: str, config: Config) -> Subject:
 def scratch_subject(logs: Logs, settings: ModelSettings) -> Subject:
     dataset, _ = load_dataset(logs, settings)
     earliest, _ = dataset.split(SCRATCH_SHARE)
-    table = np.zeros((table_rows(settings.features.bits), WIDTH))
-    learner = Learner(settings.learner, table, (0, 0, 0))
+    learner = Learner(settings.learner, np.zeros(table_shape(settings)), (0, 0, 0))
     learner.learn(earliest.examples)
     positions, counts = np.unique(earliest.examples.rows["position"], return_counts=True)
     state = State(model="", lineage="", settings=settings)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.analysis.intervals import mean_interval
-from stream_ctr.analysis.search_space import nearby, penalty_of, spread
+from stream_ctr.analysis.search_space import NAMES, nearby, penalty_of, spread
 from stream_ctr.compiled.jit import kernel
 from stream_ctr.config import LearnerSettings, ModelSettings
 from stream_ctr.learner.formulas import WIDTH, Z
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     nonzero_weights: int
 
     def figures(self) -> dict[str, Any]:
-        return self.settings.model_dump() | {
+        return self.settings.model_dump(include=set(NAMES)) | {
             "penalty": penalty_of(self.settings),
             "log_loss": self.log_loss,
             "nonzero_weights": self.nonzero_weights,
@@ -128,10 +128,11 @@ class _Search:
         return [self.trials[each] for each in candidates]
 
     def _try(self, settings: LearnerSettings, course: _Course) -> tuple[Trial, Learner]:
-        learner = Learner(settings, np.zeros((self._slots + 1, WIDTH)), (0, 0, 0))
+        table = np.zeros((self._slots + 1, WIDTH * len(self._present.outcome_names)))
+        learner = Learner(settings, table, (0, 0, 0))
         learner.learn(course.warm_up.examples)
         losses = Metrics().add(learner.learn(course.judged.examples), course.judged.labels).losses
-        nonzero = int(np.count_nonzero(np.abs(learner.table[:, Z]) > settings.l1))
+        nonzero = int(np.count_nonzero(np.abs(table[:, Z::WIDTH]) > settings.l1))
         return Trial(settings, sum(map(len, course)), float(losses.mean()), nonzero), learner
 
     def _consider(self, trial: Trial, learner: Learner) -> None:
