@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,7 +15,16 @@ from river.utils.dataframe import into_frame, into_series, to_native_frame, to_n
 
 from stream_ctr.config import DEFAULT_MODEL, Config, ModelSettings, fold_case
 from stream_ctr.errors import ConfigError, RequestError
-from stream_ctr.examples import EXAMPLE, NO_POSITION, NO_SCORE, NO_TIME, Examples
+from stream_ctr.examples import (
+    EXAMPLE,
+    LEAST_WEIGHT,
+    MOST_WEIGHT,
+    NO_POSITION,
+    NO_SCORE,
+    NO_TIME,
+    Examples,
+    example_weights,
+)
 from stream_ctr.features.encoder import RecordEncoder
 from stream_ctr.features.shapes import SIDES, Shape, find_column
 from stream_ctr.features.to_json import to_json
@@ -58,6 +68,8 @@ class FTRLClassifier(base.Classifier):
         Pairs of fields to cross, as in a config. By default, all of the context with all of the item.
     fields
         Rules for single fields, as in a config: `{"item.price": {"kind": "linear", "scale": 20}}`.
+    half_life
+        A slot's past counts half once it has learned so many more rows. 0 never forgets.
 
     Examples
     --------
@@ -80,37 +92,40 @@ class FTRLClassifier(base.Classifier):
         item: str | Sequence[Any] | None = None,
         crosses: Sequence[Sequence[str]] = _DEFAULTS.features.crosses,
         fields: Mapping[str, Mapping[str, Any]] | None = None,
+        half_life: int = _DEFAULTS.learner.half_life,
     ) -> None:
+        self.half_life = half_life
         self.alpha, self.beta, self.l1, self.l2, self.bits = alpha, beta, l1, l2, bits
         names = [] if item is None else [item] if isinstance(item, str) else list(item)
         # Never an empty tuple, on which River's `clone` fails.
         self.item, self.crosses, self.fields = names or None, crosses or [], fields
         config = _checked(
-            learner={"alpha": alpha, "beta": beta, "l1": l1, "l2": l2},
+            learner={"alpha": alpha, "beta": beta, "l1": l1, "l2": l2, "half_life": half_life},
             features={"bits": bits, "crosses": self.crosses, "fields": fields or {}},
         )
         settings = ModelSettings(features=config.features, learner=config.learner)
         state = State(model=DEFAULT_MODEL, lineage="", settings=settings)
         self._model = _RowModel(state, tuple(map(str, names)))
 
-    def learn_one(self, x: Row, y: Any) -> None:
-        """`y` is True or False, 1 or 0, or 1 or -1."""
-        self._model.learn_row(x, _label(y))
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """`y` is True or False, 1 or 0, or 1 or -1. The row stands for `w` examples."""
+        self._model.learn_row(x, _label(y), _weight(w))
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
         probability = self._model.predict_row(x)
         return {False: 1 - probability, True: probability}
 
-    def learn_many(self, X: Any, y: Any) -> None:
-        """Learn a data frame's rows in order, just as `learn_one` would."""
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """Learn a data frame's rows in order, just as `learn_one` would. `w` is one or many."""
         frame = into_frame(X)
-        given = y if isinstance(y, Sequence | np.ndarray) else into_series(y).to_list()
-        labels = [_label(label) for label in given]
-        if len(labels) != len(frame):
-            raise RequestError(f"There are {len(frame):,} rows, but {len(labels):,} labels.")
+        labels = [_label(label) for label in _listed(y)]
+        weights = [*map(_weight, _listed(w))] if np.ndim(w) else [_weight(w)] * len(frame)
+        for name, given in (("labels", labels), ("weights", weights)):
+            if len(given) != len(frame):
+                raise RequestError(f"There are {len(frame):,} rows, but {len(given):,} {name}.")
         for index, row in enumerate(_rows(frame)):
             try:
-                self._model.learn_row(row, labels[index])
+                self._model.learn_row(row, labels[index], weights[index])
             except RequestError as error:
                 raise RequestError(f"Learned up to row {index}, counting from 0. {error}") from None
 
@@ -159,6 +174,7 @@ class _RowModel(Model):
         self._encoders: dict[tuple[bool, tuple[Names, Names]], RecordEncoder] = {}
         self._probabilities: list[float] = []
         self._labels: list[int] = []
+        self._weights: list[float] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As a snapshot's frames, which hold only the slots in use."""
@@ -171,9 +187,14 @@ class _RowModel(Model):
         with self._lock:
             return self._steps.predict_one(self._encode(row, 0, is_learned=False))
 
-    def learn_row(self, row: Row, label: int) -> None:
+    def learn_row(self, row: Row, label: int, weight: float) -> None:
+        if not weight:
+            return
         with self._lock:
             example = self._encode(row, label, is_learned=True)
+            if weight != 1:
+                example.rows["weight"] = weight
+            self._weights.append(weight)
             self._probabilities.append(self._steps.learn_one(example))
             self._labels.append(label)
             if len(self._labels) == _UNCOUNTED_ROWS:
@@ -207,14 +228,15 @@ class _RowModel(Model):
             return
         state, rows = self.state, np.zeros(len(self._labels), EXAMPLE)
         rows["label"], rows["ts"], rows["served"] = self._labels, NO_TIME, NO_SCORE
-        probabilities = np.array(self._probabilities)
-        self.curve.add(rows, probabilities, self.metrics.add(probabilities, rows["label"]))
+        rows["weight"], probabilities = self._weights, np.array(self._probabilities)
+        judged = self.metrics.add(probabilities, rows["label"], example_weights(rows))
+        self.curve.add(rows, probabilities, judged)
         self.count_labels(rows)
         state.counters.impressions = state.positions[NO_POSITION] = state.counters.learned
         state.warm_up = tuple(self._steps.warm_up.tolist())
         learning = (each for (is_learned, _), each in self._encoders.items() if is_learned)
         self.note_fields(sum((each.take_census() for each in learning), Counter()), len(rows))
-        self._probabilities, self._labels = [], []
+        self._probabilities, self._labels, self._weights = [], [], []
 
     def _count_all(self) -> None:
         self._count_rows()
@@ -267,6 +289,17 @@ def _label(y: Any) -> int:
         return _LABELS[y]
     except (KeyError, TypeError):
         raise RequestError(f"A label is True or False, 1 or 0, or 1 or -1, not {y!r}.") from None
+
+
+def _weight(w: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if w == 0 or LEAST_WEIGHT <= w <= MOST_WEIGHT:
+            return float(w)
+    raise RequestError(f"A weight is 0, or from {LEAST_WEIGHT:g} to {MOST_WEIGHT:,g}, not {w!r}.")
+
+
+def _listed(series: Any) -> Any:
+    return series if isinstance(series, Sequence | np.ndarray) else into_series(series).to_list()
 
 
 def _checked(**settings: Any) -> Config:

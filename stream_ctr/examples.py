@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Records = NDArray[Any]  # a structured array
 
 MAX_FEATURES = 10_000  # of one example, crosses included
+# Within these, whole-number sums of weighted figures neither vanish nor overflow.
+LEAST_WEIGHT, MOST_WEIGHT = 0.001, 10_000.0
 
 NO_ID = 0
 NO_TIME = -1
@@ -38,3 +40,9 @@ class Examples(NamedTuple):
     rows: Records
     slots: NDArray[np.uint32]  # each row's plain, then linear, then crossed features
     values: NDArray[np.float64]  # of the linear features alone; all others are 1
+
+
+def example_weights(rows: Records) -> NDArray[np.float64] | None:
+    """None if no row was given one, which spares the usual log the arithmetic."""
+    given = rows["weight"]
+    return np.where(given > 0, given, 1).astype(np.float64) if given.any() else None

@@ -172,7 +172,7 @@ def test_unlabelled_examples_are_passed_over():
 
 
 def test_a_slot_that_occurs_twice_gets_both_updates():
-    learner = new_learner()
+    learner = new_learner(half_life=0)
     learner.learn(as_arrays([example(1, plain=[1, 1, 2])]))
     assert learner.table[1].tolist() == (2 * learner.table[2]).tolist() != [0, 0]
 

@@ -72,7 +72,7 @@ def test_the_learner_agrees_with_a_plain_softmax_ftrl():
     arrays.rows["outcome"] = reached
     learner = Learner(settings, np.zeros((table_rows(BITS), 3 * WIDTH)), (0, 0, 0))
     clicks, chances = learner.learn_outcomes(arrays)
-    plain = [Ftrl(settings.alpha, settings.beta, settings.l1, settings.l2) for _ in NAMES]
+    plain = [Ftrl(**settings.model_dump()) for _ in NAMES]
     expected = [softmax_step(plain, *pair) for pair in zip(vectors(examples), reached, strict=True)]
     np.testing.assert_allclose(chances, expected, rtol=1e-7)
     np.testing.assert_allclose(clicks, chances.sum(axis=1))

@@ -8,7 +8,7 @@ from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.logs import Log, Piece
 from stream_ctr.backfill.run import OnBatch, OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, ModelSettings
-from stream_ctr.errors import InputError
+from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.store.state import State
 from stream_ctr.training.model import Model
@@ -50,6 +50,12 @@ def read_labelled(
     the `warnings`.
     """
     config, runtime = logs.config, Runtime()
+    if config.events.weight:
+        raise ConfigError(
+            f"This command counts every row once, so it cannot honour events.weight = "
+            f"{config.events.weight!r}. Give it a log that is not weighted. Or, for figures of "
+            "the rows as they are, take that setting out and --ignore the column."
+        )
     model = Model(State(model="", lineage="", settings=settings))
     outputs = [rejects_path(config, config.store or DEFAULT_STORE)]
     files = open_files(config, logs.impressions, logs.clicks, outputs)

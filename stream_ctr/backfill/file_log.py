@@ -111,17 +111,23 @@ def _check_named_columns(config: Config, files: list[LogFile]) -> None:
     columns = {name: holds for file in files for name, holds in (file.columns or {}).items()}
     if any(file.columns is None and file.opening for file in files) or not columns:
         return
-    for name in (*_listed(config.events), *config.table.lists):
-        is_nested = columns.get(name.partition(".")[0]) or (
-            "." not in name and any(columns.values())
+    # Even of JSON events: to learn a sampled log without its weights would spoil the model.
+    if (weight := config.events.weight) and not _has_column(weight, columns):
+        raise ConfigError(
+            f"No log has a column {weight!r} of weights. {suggest(weight, [*columns])}"
         )
-        if find_column(name, columns) in columns or is_nested:
+    for name in (*_listed(config.events), *config.table.lists):
+        if _has_column(name, columns) or ("." not in name and any(columns.values())):
             continue
         advice = suggest(name, list(columns))
         if all(file.is_table for file in files):
             raise ConfigError(f"No log has a column {name!r}. {advice}")
         if not config.events.items:  # a field of JSON events may yet turn up
             files[0].warnings.append(f"The first events have no field {name!r}. {advice}")
+
+
+def _has_column(name: str, columns: dict[str, bool]) -> bool:
+    return find_column(name, columns) in columns or bool(columns.get(name.partition(".")[0]))
 
 
 def _listed(events: EventSettings) -> Iterator[str]:

@@ -24,7 +24,7 @@ class LabelCheck:
     def __init__(self, before: Counters, *, joined: bool) -> None:
         self.examples = self.positives = 0
         self._joined = joined
-        self._known = (before.learned - before.positives, before.positives)  # examples, by label
+        self._known = (before.predicted - before.positives, before.positives)  # examples, by label
         self._changes, self._last_label = 0, -1
         # Stretches without a click: the one that is open, and the longest, as (size, earliest ts, latest ts).
         self._open = self._longest = (0, 0, 0)

@@ -249,7 +249,7 @@ class Run:
         labels, problem = self._labels, self._labels.problem(self._clicks_between)
         clicks = len(self._joiner.clicks) + self._clicks_rejected
         # Clicks that all match are no sign of a fault in a new model, which is not served anyway.
-        is_all_new = self._counters.positives == self._counters.learned and clicks
+        is_all_new = self._counters.positives == self._counters.predicted and clicks
         if finished and labels.has_one_label(clicks) and not is_all_new:
             problem = (
                 f"All {labels.examples:,} rows have the same label, {min(labels.positives, 1)}."

@@ -62,6 +62,10 @@ Clicks = Annotated[
 Label = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The label, in rows that are already joined.")
 ]
+Weight = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="With --label: how many examples each row stands for."),
+]
 Item = Annotated[
     list[str] | None, typer.Option(metavar="COL,COL", help="The columns that describe the item.")
 ]

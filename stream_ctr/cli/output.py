@@ -13,6 +13,11 @@ import orjson
 from stream_ctr.errors import ConfigError
 
 _LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
+_COUNTED = {
+    "sampled_out": "sampled out",
+    "rejected_impressions": "rejected",
+    "rejected_clicks": "rejected",
+}
 
 
 class _ToStandardError(logging.Handler):
@@ -97,7 +102,7 @@ def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
 
     def counts(*names: str) -> str:
         shown = [name for index, name in enumerate(names) if report[name] or not index]
-        return ", ".join(f"{report[name]:,} {name.partition('_')[0]}" for name in shown)
+        return ", ".join(f"{report[name]:,} {_COUNTED.get(name, name)}" for name in shown)
 
     def figures(among: Mapping[str, Any], *names: str) -> str:
         known = [name for name in names if among[name] is not None]
@@ -108,10 +113,10 @@ def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
         seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
         return describe_duration(abs(seconds) * SECOND)
 
-    impressions = counts("learned", "duplicates", "rejected_impressions", "skipped")
+    impressions = counts("learned", "sampled_out", "duplicates", "rejected_impressions", "skipped")
     clicks = counts("matched", "repeated", "late", "unmatched", "rejected_clicks", "pending")
     delays = report["click_delay_seconds"].items()
-    rate = report["positives"] / max(report["learned"], 1)
+    rate = report["click_rate"] or 0
     recent, lag, rates = report["recent"], report["lag"], report.get("per_second") or {}
     lately = figures(recent, "log_loss", "normalized_entropy", "auc", "calibration")
     table = f"{report['occupancy']:.2%} of the table in use"

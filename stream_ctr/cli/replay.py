@@ -16,6 +16,7 @@ def replay(
     logs: options.Logs = None,
     clicks: options.Clicks = None,
     label: options.Label = None,
+    weight: options.Weight = None,
     item: options.Item = None,
     ignore: options.Ignore = None,
     predictions: Annotated[
@@ -57,6 +58,7 @@ def replay(
         "store": store,
         "model": model,
         "rejects": rejects,
+        "events.weight": weight,
         "join.window": window,
         "guard.enabled": False if no_guard else None,
         **options.column_settings(label, item, ignore),

@@ -87,7 +87,9 @@ class EventSettings(Section):
         if self.label is None and len(self.id) != len(self.click_id):
             raise ValueError("should have as many paths in click_id as in id, in the same order")
         if self.weight and not self.label:
-            raise ValueError("has a weight, which is for rows that have a label too")
+            raise ValueError(
+                "has a weight, which is for rows that are already joined, so it needs a label beside it"
+            )
         in_page = any(path.startswith(f"{self.items}.") for path in self.id)
         if self.items and not in_page and (self.label is None or self.id != ("id",)):
             raise ValueError(

@@ -4,7 +4,15 @@ from typing import Any, NamedTuple
 
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes, byte_at, word_at
-from stream_ctr.examples import NO_ID, NO_POSITION, NO_SCORE, NO_TIME, UNLABELLED
+from stream_ctr.examples import (
+    LEAST_WEIGHT,
+    MOST_WEIGHT,
+    NO_ID,
+    NO_POSITION,
+    NO_SCORE,
+    NO_TIME,
+    UNLABELLED,
+)
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
@@ -20,7 +28,7 @@ from stream_ctr.features.plan import (
     WEIGHT,
     Plan,
 )
-from stream_ctr.features.problems import ACCEPTED, LEAST_WEIGHT, MOST_WEIGHT
+from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scanner import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
 from stream_ctr.features.times import NO_ZONE, UNREADABLE, from_epoch, from_format, from_iso

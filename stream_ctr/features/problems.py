@@ -2,7 +2,7 @@
 
 import orjson
 
-from stream_ctr.examples import MAX_FEATURES
+from stream_ctr.examples import LEAST_WEIGHT, MAX_FEATURES, MOST_WEIGHT
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_DEPTH = 64
@@ -11,7 +11,6 @@ MAX_PAGE_ITEMS = 10_000  # in one logged event
 MAX_PAGE_FEATURES = 2_000_000
 MAX_REQUEST_BYTES = 64 << 20
 MAX_REQUEST_ITEMS = 100_000
-LEAST_WEIGHT, MOST_WEIGHT = 1e-6, 1e6
 
 (
     ACCEPTED,
@@ -65,7 +64,7 @@ _WORDING = {
         "{position} should be a whole number; if it is not the item's slot, use --ignore position, "
         "or set events.position to another path to keep it as a feature"
     ),
-    BAD_WEIGHT: f"{{weight}} should be a number from {LEAST_WEIGHT:g} to {MOST_WEIGHT:g}",
+    BAD_WEIGHT: f"{{weight}} should be a number from {LEAST_WEIGHT:g} to {MOST_WEIGHT:,g}",
     BAD_OUTCOME: "{outcome} should be one of learner.outcomes: {outcomes}",
     BAD_OUTCOME_LABEL: (
         "{label} should be 'none' or 0, or one of learner.outcomes or its number from 1: {outcomes}"

@@ -1,10 +1,15 @@
 """FTRL-Proximal logistic regression (McMahan et al. 2013, Algorithm 1), one example at a time.
 
 With several outcomes it is softmax regression: each has its own columns of the table.
+
+To forget, a slot's `n` fades a little whenever the slot learns, so its rate stops falling. The
+algorithm's own `sigma` moves `z` to match, which leaves the weight where it was. Slots that learn
+nothing do not change, so forgetting adds nothing to a commit.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +32,7 @@ from stream_ctr.learner.formulas import (
 )
 from stream_ctr.learner.frozen import Frozen, Slots, Weights, predict_one
 from stream_ctr.learner.logit import softmax, to_fixed, to_logit
+from stream_ctr.learner.sampling import PLACE, TRIM, chance_in_sample, is_sampled, note_example
 
 inline(proximal_weight)
 inline(emphasis)
@@ -37,13 +43,26 @@ Floats = NDArray[np.float64]
 
 _VECTOR = 8  # loops run over a multiple of this, so that they compile to whole vectors
 _FETCH_AHEAD = 96  # features
+_MOST_DRAG = 10.0  # more steadies scores no further, and slows a new model
 _X, _Z, _N, _ROOT, _W = range(5)  # the rows of an outcome's scratch
 
 
-class Learner:
-    """Updates `table`, and `warm_up` (the arguments of `feature_values`), in place."""
+class _Shares(NamedTuple):
+    negatives: float  # that are learned
+    remembered: float  # of a slot's `n`, at each of its updates
+    bias_drag: float  # how many times the bias's squared gradients count
 
-    def __init__(self, settings: LearnerSettings, table: Floats, warm_up: Sequence[int]) -> None:
+
+class Learner:
+    """Updates `table`, `warm_up` (the arguments of `feature_values`) and `sampling` in place."""
+
+    def __init__(
+        self,
+        settings: LearnerSettings,
+        table: Floats,
+        warm_up: Sequence[int],
+        sampling: Sequence[float] = (0, 0, 0),
+    ) -> None:
         self.table = table
         self.warm_up = np.array(warm_up, np.int64)
         self._rates = Rates.of(settings)
@@ -51,19 +70,39 @@ class Learner:
         # A tuple's length is part of its type, so loops over outcomes cost one outcome nothing.
         self._outcomes = (0,) * (table.shape[1] // WIDTH)
         scratch: Floats = np.zeros((len(self._outcomes), 5, MAX_FEATURES + 2 * _VECTOR))
-        cells = table.reshape(-1)
-        self._state = cells, self._changed, self.warm_up, scratch, self._rates, self._outcomes
+        self.sampling, self._sampled_out = np.array(sampling, np.float64), np.zeros(1, np.int64)
+        remembered = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
+        shares = _Shares(
+            settings.negative_rate, remembered, min(1 / settings.negative_rate, _MOST_DRAG)
+        )
+        arrays = (
+            table.reshape(-1),
+            self._changed,
+            self.warm_up,
+            self.sampling,
+            self._sampled_out,
+            scratch,
+        )
+        self._state = *arrays, self._rates, shares, self._outcomes
 
     def learn(self, examples: Examples) -> Floats:
-        """Predict and then update, in order. Returns the labelled examples' chances of a click."""
+        """Predict and then update, in order. Returns the labelled examples' chances of a click.
+
+        Those that are sampled out are predicted too, so figures are of the whole stream.
+        """
         return self.learn_outcomes(examples)[0]
 
     def learn_outcomes(self, examples: Examples) -> tuple[Floats, Floats]:
         """Also returns a row for each of them, with every outcome's chance."""
         rows = len(examples.rows)
         clicks, chances = np.empty(rows), np.empty((rows, len(self._outcomes)))
-        learned = _learn(examples, clicks, chances, *self._state)
-        return clicks[:learned], chances[:learned]
+        labelled = _learn(examples, clicks, chances, *self._state)
+        return clicks[:labelled], chances[:labelled]
+
+    def take_sampled_out(self) -> int:
+        """How many examples were predicted but not learned since the last call."""
+        count, self._sampled_out[0] = int(self._sampled_out[0]), 0
+        return count
 
     def freeze(self) -> Frozen:
         """The weights that a scorer would serve now."""
@@ -173,25 +212,43 @@ def _update(
     scratch: Floats,
     rates: Rates,
     error: float,
+    shares: _Shares,
     changed: NDArray[np.uint32],
 ) -> None:
     """Updates go back as increments, so a slot that occurs twice in an example gets both."""
     x, z, n, root, w = scratch[_X], scratch[_Z], scratch[_N], scratch[_ROOT], scratch[_W]
+    remembered, bias_n = shares.remembered, n[count]
     for index in range(_padded(count)):
         gradient = error * x[index]
-        sigma = (math.sqrt(n[index] + gradient * gradient) - root[index]) * rates.inverse_alpha
-        z[index], n[index] = gradient - sigma * w[index], gradient * gradient
+        square = gradient * gradient
+        z[index] = _z_step(gradient, n[index] * remembered + square, root[index], w[index], rates)
+        n[index] = square
     for index in range(count):
-        _add(cells, width, int(slots[index]), z[index], n[index], changed)
-    _add(cells, width, (len(cells) - 1) // width, z[count], n[count], changed)
+        _add(cells, width, int(slots[index]), z[index], n[index], remembered, changed)
+    # The bias's noise moves every score at once. So it never forgets, and sampling slows it.
+    square = n[count] * shares.bias_drag
+    step = _z_step(error * x[count], bias_n + square, root[count], w[count], rates)
+    _add(cells, width, (len(cells) - 1) // width, step, square, 1.0, changed)
+
+
+@inline
+def _z_step(gradient: float, new_n: float, root: float, w: float, rates: Rates) -> float:
+    sigma = (math.sqrt(new_n) - root) * rates.inverse_alpha
+    return gradient - sigma * w
 
 
 @inline
 def _add(
-    cells: Floats, width: int, slot: int, z: float, n: float, changed: NDArray[np.uint32]
+    cells: Floats,
+    width: int,
+    slot: int,
+    z: float,
+    n: float,
+    remembered: float,
+    changed: NDArray[np.uint32],
 ) -> None:
     cells[unsigned(width * slot + Z)] += z
-    cells[unsigned(width * slot + N)] += n
+    cells[unsigned(width * slot + N)] = cells[unsigned(width * slot + N)] * remembered + n
     changed[unsigned(slot >> 5)] |= 1 << (slot & 31)
 
 
@@ -209,13 +266,16 @@ def _learn(
     table: Floats,
     changed: NDArray[np.uint32],
     warm_up: NDArray[np.int64],
+    sampling: Floats,
+    sampled_out: NDArray[np.int64],
     scratch: Floats,
     rates: Rates,
+    shares: _Shares,
     outcomes: tuple[int, ...],
 ) -> int:
     width = WIDTH * len(outcomes)
     plain_value, cross_value = feature_values(warm_up[0], warm_up[1], warm_up[2])
-    learned = next_slot = next_value = 0
+    labelled = next_slot = next_value = 0
     for row in examples.rows:
         plain = int(row["plain"])
         uncrossed = plain + int(row["linear"])
@@ -230,7 +290,7 @@ def _learn(
             warm_up[2] += row["crossed"]
             plain_value, cross_value = feature_values(warm_up[0], warm_up[1], warm_up[2])
 
-        own = chances[learned]
+        own = chances[labelled]
         for outcome in range(len(outcomes)):
             x = scratch[outcome, _X]
             _fill(x, 0, plain, plain_value)
@@ -241,12 +301,22 @@ def _learn(
             x[count] = 1.0
             cells = table[WIDTH * outcome :]
             own[outcome] = _weigh(cells, width, slots, count, scratch[outcome], rates)
-        clicks[learned] = softmax(own, len(outcomes))
+        click = clicks[labelled] = softmax(own, len(outcomes))
+        labelled += 1
+        importance = row["weight"] or 1.0
+        if shares.negatives < 1:
+            note_example(sampling, click, row["label"], importance)
+            if not (row["label"] or is_sampled(row["id"], int(sampling[PLACE]), shares.negatives)):
+                sampled_out[0] += 1
+                continue
 
         # A table with fewer outcomes takes the further ones as its last.
         reached = min(max(row["outcome"], 1), len(outcomes)) if row["label"] else 0
         for outcome in range(len(outcomes)):
-            cells, error = table[WIDTH * outcome :], own[outcome] - (outcome + 1 == reached)
-            _update(cells, width, slots, count, scratch[outcome], rates, error, changed)
-        learned += 1
-    return learned
+            chance = own[outcome]
+            if shares.negatives < 1:
+                chance = chance_in_sample(chance, click, shares.negatives, sampling[TRIM])
+            error = (chance - (outcome + 1 == reached)) * importance
+            cells = table[WIDTH * outcome :]
+            _update(cells, width, slots, count, scratch[outcome], rates, error, shares, changed)
+    return labelled

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,25 +13,32 @@ LOSS, PREDICTED = range(2)
 
 
 class Judged(NamedTuple):
-    losses: NDArray[np.float64]
+    losses: NDArray[np.float64]  # before weighting
     bins: NDArray[np.int64]
 
 
 @dataclass
 class Metrics:
     sums: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
-    # Negatives and positives in each bin of the prediction.
-    histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros((BINS, 2), np.int64))
+    # The weight of negatives and of positives in each bin of the prediction.
+    histogram: NDArray[Any] = field(default_factory=lambda: np.zeros((BINS, 2)))
 
-    def add(self, probabilities: NDArray[np.float64], labels: NDArray[np.int8]) -> Judged:
+    def add(
+        self,
+        probabilities: NDArray[np.float64],
+        labels: NDArray[np.int8],
+        weights: NDArray[np.float64] | None = None,
+    ) -> Judged:
         log_click, log_no_click = np.log(probabilities), np.log1p(-probabilities)
         losses = -np.where(labels, log_click, log_no_click)
         terms = np.stack((losses, probabilities), axis=1)
+        if weights is not None:
+            terms *= weights[:, None]
         # Summed in order, so that the result does not depend on the size of batches.
         self.sums = np.concatenate((self.sums[None], terms)).cumsum(axis=0)[-1].copy()
         scaled = (log_click - log_no_click + _LARGEST_LOGIT) * (BINS / 2 / _LARGEST_LOGIT)
         bins = scaled.clip(0, BINS - 1).astype(np.int64)
-        self.histogram += np.bincount(2 * bins + labels, minlength=2 * BINS).reshape(BINS, 2)
+        add_in_order(self.histogram, 2 * bins + labels, weights)
         return Judged(losses, bins)
 
     def figures(self) -> dict[str, float | None]:
@@ -54,7 +61,14 @@ class Metrics:
         return figures
 
 
-def percentiles(histogram: NDArray[np.int64], percents: tuple[int, ...]) -> dict[str, float]:
+def add_in_order(
+    histogram: NDArray[np.float64], cells: NDArray[np.int64], weights: NDArray[np.float64] | None
+) -> None:
+    """One at a time, unlike `bincount`, whose sums of fractions would depend on the batches."""
+    np.add.at(histogram.reshape(-1), cells, 1.0 if weights is None else weights)
+
+
+def percentiles(histogram: NDArray[np.float64], percents: tuple[int, ...]) -> dict[str, float]:
     """Of the predictions, each at the middle of its bin. There may be any number of bins."""
     running = (histogram[:, 0] + histogram[:, 1]).cumsum()
     bins = np.searchsorted(running, np.array(percents) / 100 * running[-1])

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.examples import NO_POSITION, NO_SCORE, Records
+from stream_ctr.examples import NO_POSITION, NO_SCORE, Records, example_weights
 from stream_ctr.learner import metrics
 from stream_ctr.learner.metrics import Judged, Metrics
 
 Rows = NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 # A row's columns. TIME is the `ts` of its last example, or 0; the rest add up.
-EXAMPLES, POSITIVES, LOSS, PREDICTED, SERVED, SERVED_POSITIVES, TIME = range(7)
+# EXAMPLES and POSITIVES count rows. The sums from SHOWN on are weighted.
+EXAMPLES, POSITIVES, SHOWN, CLICKED, LOSS, PREDICTED, SERVED, SERVED_CLICKED, TIME = range(9)
 _COLUMNS = TIME + 1
-UNIT = 1 << 22  # of LOSS, PREDICTED and SERVED, which leaves room for 10^12 examples
+UNIT = 1 << 22  # of the weighted sums, which leaves room for 10^12 examples
 
 POINTS = 200
 _NARROWEST_POINT = 100
@@ -35,11 +37,11 @@ class Curve:
     def __init__(self) -> None:
         self._points = np.zeros((POINTS, _COLUMNS), np.int64)
         self._blocks = np.zeros((KEPT_BLOCKS, _COLUMNS), np.int64)  # these two are rings
-        self._histograms = np.zeros((RECENT_BLOCKS, _BINS, 2), np.int64)
+        self._histograms = np.zeros((RECENT_BLOCKS, _BINS, 2))
         self._filling = np.zeros(2, np.int64)  # the open block's number, and its size when full
 
     @property
-    def arrays(self) -> dict[str, Rows]:
+    def arrays(self) -> dict[str, NDArray[Any]]:
         """All that there is to store, as flat views."""
         return {
             "curve": self._points.reshape(-1),
@@ -62,18 +64,21 @@ class Curve:
         judged: Judged,
         first_position: int = NO_POSITION,
     ) -> None:
-        """`rows` are those of the examples that were learned."""
+        """`rows` are those of the examples that were predicted."""
         # A served score is for the first position, and says little of the clicks in any other.
         is_first = (rows["position"] == first_position) | (rows["position"] == NO_POSITION)
         labels, served = rows["label"], np.where(is_first, rows["served"], NO_SCORE)
         terms = np.empty((TIME, len(rows)), np.int64)
         terms[EXAMPLES], terms[POSITIVES] = 1, labels
-        terms[LOSS] = judged.losses * UNIT + 0.5
-        terms[PREDICTED] = probabilities * UNIT + 0.5
-        terms[SERVED] = np.maximum(served, 0) * UNIT + 0.5
-        terms[SERVED_POSITIVES] = terms[POSITIVES] & (served >= 0)
+        weights = example_weights(rows)
+        terms[SHOWN] = in_units(1.0, weights)
+        np.multiply(terms[SHOWN], terms[POSITIVES], out=terms[CLICKED])
+        terms[LOSS] = in_units(judged.losses, weights)
+        terms[PREDICTED] = in_units(probabilities, weights)
+        terms[SERVED] = in_units(np.maximum(served, 0, dtype=np.float64), weights)
+        np.multiply(terms[CLICKED], served >= 0, out=terms[SERVED_CLICKED])
         self._add_to_points(terms, rows["ts"])
-        self._add_to_blocks(terms, rows["ts"], judged.bins // _COARSER * 2 + labels)
+        self._add_to_blocks(terms, rows["ts"], judged.bins // _COARSER * 2 + labels, weights)
 
     def _add_to_points(self, terms: Rows, times: Rows) -> None:
         points, at = self._points, 0
@@ -88,7 +93,7 @@ class Curve:
             _extend(points[total // width], terms[:, at:end], times[end - 1])
             total, at = total + end - at, end
 
-    def _add_to_blocks(self, terms: Rows, times: Rows, cells: Rows) -> None:
+    def _add_to_blocks(self, terms: Rows, times: Rows, cells: Rows, weights: Floats | None) -> None:
         at = 0
         while at < len(times):
             number, size = self._filling.tolist()
@@ -99,8 +104,8 @@ class Curve:
                 continue
             end = min(at + room, len(times))
             _extend(block, terms[:, at:end], times[end - 1])
-            counts = np.bincount(cells[at:end], minlength=2 * _BINS)
-            self._histograms[number % RECENT_BLOCKS] += counts.reshape(_BINS, 2)
+            own = None if weights is None else weights[at:end]
+            metrics.add_in_order(self._histograms[number % RECENT_BLOCKS], cells[at:end], own)
             at = end
 
     def _open_block(self, number: int, last_examples: int, last_positives: int) -> None:
@@ -109,11 +114,11 @@ class Curve:
         self._blocks[number % KEPT_BLOCKS] = self._histograms[number % RECENT_BLOCKS] = 0
 
     def points(self) -> list[dict[str, Any]]:
-        """The learning curve. Losses and predictions are sums, and times are epoch µs."""
+        """The learning curve. All are weighted sums but the times, which are epoch µs."""
         return [
             {
-                "examples": point[EXAMPLES],
-                "positives": point[POSITIVES],
+                "examples": _count(point[SHOWN]),
+                "positives": _count(point[CLICKED]),
                 "loss": point[LOSS] / UNIT,
                 "predicted": point[PREDICTED] / UNIT,
                 "time": point[TIME] or None,
@@ -123,22 +128,40 @@ class Curve:
         ]
 
     def served_calibration(self) -> float | None:
-        return _served_calibration(self._points.sum(axis=0).tolist())
+        return _served_calibration(_totals(self._points))
+
+    def click_rate(self) -> float | None:
+        sums = _totals(self._points)
+        return sums[CLICKED] / sums[SHOWN] if sums[SHOWN] else None
 
     def recent(self) -> dict[str, Any]:
         end = self.closed_blocks + 1
-        sums = self.blocks(end - RECENT_BLOCKS, end).sum(axis=0).tolist()
-        if sums[EXAMPLES] <= 0:
+        sums = _totals(self.blocks(end - RECENT_BLOCKS, end))
+        if sums[SHOWN] <= 0:
             return {}
         histogram = self._histograms.sum(axis=0)
         return {
             **Metrics(np.array([sums[LOSS], sums[PREDICTED]]) / UNIT, histogram).figures(),
             "served_calibration": _served_calibration(sums),
-            "examples": sums[EXAMPLES],
-            "click_rate": sums[POSITIVES] / sums[EXAMPLES],
-            "mean_score": sums[PREDICTED] / UNIT / sums[EXAMPLES],
+            "examples": int(sums[EXAMPLES]),
+            "click_rate": sums[CLICKED] / sums[SHOWN],
+            "mean_score": sums[PREDICTED] / sums[SHOWN],
             "scores": metrics.percentiles(histogram, (1, 10, 50, 90, 99)),
         }
+
+
+def in_units(terms: Any, weights: Floats | None) -> Any:
+    """Weighted, and ready to be cut down to whole numbers."""
+    return terms * (UNIT if weights is None else weights * UNIT) + 0.5
+
+
+def _count(units: int) -> float:
+    return units / UNIT if units % UNIT else units // UNIT
+
+
+def _totals(rows: Rows) -> list[float]:
+    totals: list[float] = rows.sum(axis=0, dtype=np.float64).tolist()
+    return totals
 
 
 def _extend(row: Rows, terms: Rows, time: int) -> None:
@@ -146,5 +169,5 @@ def _extend(row: Rows, terms: Rows, time: int) -> None:
     row[TIME] = max(time, 0)
 
 
-def _served_calibration(sums: list[int]) -> float | None:
-    return sums[SERVED] / UNIT / sums[SERVED_POSITIVES] if sums[SERVED_POSITIVES] else None
+def _served_calibration(sums: list[float]) -> float | None:
+    return sums[SERVED] / sums[SERVED_CLICKED] if sums[SERVED_CLICKED] else None

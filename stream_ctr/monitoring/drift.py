@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.monitoring.curve import (
+    CLICKED,
     EXAMPLES,
     KEPT_BLOCKS,
     LOSS,
-    POSITIVES,
     PREDICTED,
     RECENT_BLOCKS,
-    UNIT,
+    SHOWN,
     Curve,
     Rows,
 )
@@ -35,15 +35,22 @@ _TOLERATED, _THRESHOLD = 1.0, 5.0  # in standard deviations of a block's value
 _MEDIAN_STEP = 0.954  # between two draws of a standard normal
 
 
+def _mean(blocks: Rows, column: int, extra: float = 1e-7) -> Floats:
+    """With one more example, of the value `extra`, so that no logarithm is of 0."""
+    examples = blocks[:, EXAMPLES]
+    mean = blocks[:, column] / np.maximum(blocks[:, SHOWN], 1)
+    return np.asarray((mean * examples + extra) / (examples + 1))
+
+
 def _normalized_entropy(blocks: Rows) -> Floats:
     """Unlike the log loss, it does not follow the click rate up and down."""
-    rate = (blocks[:, POSITIVES] + 0.5) / (blocks[:, EXAMPLES] + 1)
+    rate = _mean(blocks, CLICKED, 0.5)
     entropy = -(rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
-    return np.asarray((blocks[:, LOSS] + 1) / UNIT / (blocks[:, EXAMPLES] + 1) / entropy)
+    return np.asarray(_mean(blocks, LOSS) / entropy)
 
 
 def _mean_score(blocks: Rows) -> Floats:
-    return np.asarray((blocks[:, PREDICTED] + 1) / UNIT / (blocks[:, EXAMPLES] + 1))
+    return _mean(blocks, PREDICTED)
 
 
 class _Signal(NamedTuple):

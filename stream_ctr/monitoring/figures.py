@@ -6,7 +6,6 @@ from typing import Any
 
 from stream_ctr.config import SECOND
 from stream_ctr.learner.formulas import table_rows
-from stream_ctr.monitoring.curve import UNIT
 from stream_ctr.monitoring.table import ALERT_KINDS, DRIFT_ALERTS
 from stream_ctr.store.state import State
 
@@ -31,7 +30,7 @@ def state_figures(state: State) -> dict[str, Any]:
         **state.summary.model_dump(),
         "outcomes_reached": {name: sums.reached for name, sums in outcomes},
         "outcome_calibration": {
-            name: sums.predicted / UNIT / sums.reached if sums.reached else None
+            name: sums.predicted / sums.observed if sums.observed else None
             for name, sums in outcomes
         },
         "occupancy": state.summary.used_slots / table_rows(state.settings.features.bits),

@@ -19,6 +19,7 @@ MAX_FIELDS = 2000  # names that a model keeps
 Span = tuple[int, int]  # of time, from its start up to its end
 Verdict = Literal["check", "skip", "accept"]
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+Amount = Annotated[float, Field(ge=0, lt=1 << 62)]
 Position = Annotated[int, Field(ge=NO_POSITION, lt=1 << 15)]
 
 
@@ -56,6 +57,11 @@ class Counters(Document):
     rejected_clicks: int = 0
     pending: int = 0
     lost_offsets: int = 0  # that Kafka had deleted before they were read
+
+    @property
+    def predicted(self) -> int:
+        """The impressions that a model's figures are of."""
+        return self.learned + self.sampled_out
 
 
 class TopicPosition(Document):
@@ -116,6 +122,7 @@ class Recent(Quality):
 class Summary(Quality):
     """What a commit's arrays come to, so that a reader needs none of them."""
 
+    click_rate: float | None = None
     recent: Recent = Field(default_factory=Recent)
     click_delay_seconds: dict[str, float | None] = Field(default_factory=dict)
     used_slots: Count = 0
@@ -137,7 +144,9 @@ class Drift(Document):
 
 class OutcomeSums(Document):
     reached: Count = 0  # examples of which it was the furthest
-    predicted: Count = 0  # the sum of its chances, in the learning curve's units
+    # Those examples, and all examples' chances of it, weighted and in the learning curve's units.
+    observed: Count = 0
+    predicted: Count = 0
 
 
 class State(Document):
@@ -148,13 +157,14 @@ class State(Document):
     committed_at: int = 0
     counters: Counters = Field(default_factory=Counters)
     warm_up: tuple[Count, Count, Count] = (0, 0, 0)
+    sampling: tuple[Amount, Amount, Annotated[float, Field(gt=-1, lt=1)]] = (0.0, 0.0, 0.0)
     metric_sums: tuple[float, float] = (0.0, 0.0)
     outcomes: list[OutcomeSums] = Field(default_factory=list)  # if there are several
     # How many of `census_examples` had each field.
     fields: dict[str, int] = Field(default_factory=dict)
     census_examples: int = 0
     has_unlisted_fields: bool = False
-    positions: dict[Position, int] = Field(default_factory=dict)  # examples learned at each
+    positions: dict[Position, int] = Field(default_factory=dict)  # examples predicted at each
     topics: dict[str, TopicPosition] = Field(default_factory=dict)
     topic_events: EventSettings = Field(default_factory=EventSettings)  # their shape
     replayed_offsets: dict[str, list[tuple[int, int]]] = Field(default_factory=dict)

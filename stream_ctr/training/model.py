@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples, Records
+from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples, Records, example_weights
 from stream_ctr.join.id_log import STORED_ENTRY, IdLog
 from stream_ctr.join.joiner import Joiner, Tally
 from stream_ctr.learner.ftrl import Learner
-from stream_ctr.monitoring.curve import UNIT
+from stream_ctr.monitoring.curve import in_units
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.frames import Frame, Sections
 from stream_ctr.store.journal import Journal
@@ -52,43 +52,54 @@ class Model(StoredModel):
     def start_training(self) -> None:
         """Call once the model is loaded and its settings are final."""
         settings = self.state.settings
-        self._learner = Learner(settings.learner, self.table, self.state.warm_up)
+        self._learner = Learner(
+            settings.learner, self.table, self.state.warm_up, self.state.sampling
+        )
         self.joiner = Joiner(settings.join, self.ids["seen"], self.ids["clicks"], self.delays)
         self._note_committed()
 
     def learn(self, examples: Examples, on_learned: OnLearned | None) -> None:
-        """Learn the examples that have a label."""
+        """Predict the examples that have a label, and learn those that are not sampled out."""
         probabilities, chances = self._learner.learn_outcomes(examples)
         self.state.warm_up = tuple(self._learner.warm_up.tolist())
+        self.state.sampling = tuple(self._learner.sampling.tolist())
         rows = examples.rows
         if len(probabilities) < len(rows):
             rows = rows.compress(rows["label"] != UNLABELLED)
-        labels = rows["label"].copy()
-        self.count_labels(rows)
+        labels, weights = rows["label"].copy(), example_weights(rows)
+        self.count_labels(rows, self._learner.take_sampled_out())
         if self.state.settings.learner.outcomes:
-            self._count_outcomes(rows["outcome"], chances)
+            self._count_outcomes(rows["outcome"], chances, weights)
         positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
         for position, count in enumerate(
             np.bincount(positions - NO_POSITION).tolist(), NO_POSITION
         ):
             if count:
                 self.state.positions[position] = self.state.positions.get(position, 0) + count
-        judged = self.metrics.add(probabilities, labels)
+        judged = self.metrics.add(probabilities, labels, weights)
         self.curve.add(rows, probabilities, judged, self.state.reference_position)
         if on_learned:
             on_learned(probabilities, labels)
 
-    def count_labels(self, rows: Records) -> None:
-        self.state.counters.learned += int(np.count_nonzero(rows["label"] != UNLABELLED))
-        self.state.counters.positives += int(np.count_nonzero(rows["label"] == 1))
+    def count_labels(self, rows: Records, sampled_out: int = 0) -> None:
+        counters = self.state.counters
+        counters.learned += int(np.count_nonzero(rows["label"] != UNLABELLED)) - sampled_out
+        counters.sampled_out += sampled_out
+        counters.positives += int(np.count_nonzero(rows["label"] == 1))
 
-    def _count_outcomes(self, reached: NDArray[np.int8], chances: NDArray[np.float64]) -> None:
+    def _count_outcomes(
+        self,
+        reached: NDArray[np.int8],
+        chances: NDArray[np.float64],
+        weights: NDArray[np.float64] | None,
+    ) -> None:
         self.state.outcomes = self.state.outcomes or [OutcomeSums() for _ in chances.T]
         for outcome, (sums, chance) in enumerate(
             zip(self.state.outcomes, chances.T, strict=True), 1
         ):
             sums.reached += int(np.count_nonzero(reached == outcome))
-            sums.predicted += int((chance * UNIT + 0.5).astype(np.int64).sum())
+            sums.observed += int(in_units(reached == outcome, weights).astype(np.int64).sum())
+            sums.predicted += int(in_units(chance, weights).astype(np.int64).sum())
 
     def leave_out(self, rows: Records, spans: Sequence[Span] = ()) -> None:
         """Take the labels off joined rows in these spans, and in the model's own."""

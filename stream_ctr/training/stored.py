@@ -24,8 +24,10 @@ class StoredModel:
         self._is_used, self._used_slots = np.zeros(len(self.table), np.bool_), 0
         self.metrics, self.curve = Metrics(), Curve()
         self.delays = np.zeros(delays.BINS, np.int64)
-        self.histograms = {"scores": self.metrics.histogram.reshape(-1), "delays": self.delays}
-        self.histograms |= self.curve.arrays
+        scores = self.metrics.histogram.reshape(-1)
+        self._sums = {"scores": scores, "delays": self.delays, **self.curve.arrays}
+        # Some hold floats, which are stored by their bits.
+        self.histograms = {name: sums.view(np.int64) for name, sums in self._sums.items()}
 
     def apply(self, frame: Frame) -> None:
         self.version = frame.version
@@ -39,8 +41,9 @@ class StoredModel:
         self._note_used(slots)
         for name, histogram in self.histograms.items():
             bins, counts = frame.array(name, "<i8").reshape(2, -1)
-            if (counts < 0).any():
-                raise ValueError("a count is negative")
+            sums = counts.view(self._sums[name].dtype)
+            if not ((sums >= 0) & (sums < 2.0**63)).all():
+                raise ValueError("a count is out of range")
             histogram[bins] = counts
 
     def _note_used(self, slots: NDArray[np.uint32]) -> None:
@@ -52,6 +55,7 @@ class StoredModel:
         summary = {
             **self.metrics.figures(),
             "served_calibration": self.curve.served_calibration(),
+            "click_rate": self.curve.click_rate(),
             "recent": self.curve.recent(),
             "click_delay_seconds": {
                 f"p{percent}": (delay := delays.percentile(self.delays, percent / 100))

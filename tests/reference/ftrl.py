@@ -7,8 +7,10 @@ BIAS = "bias"
 
 
 class Ftrl:
-    def __init__(self, alpha, beta, l1, l2, **_):
+    def __init__(self, alpha, beta, l1, l2, negative_rate=1, half_life=0, **_):
+        self.negative_rate, self.half_life = negative_rate, half_life
         self.alpha, self.beta, self.l1, self.l2 = alpha, beta, l1, l2
+        self.clicks = self.trim = 0
         self.z, self.n = defaultdict(float), defaultdict(float)
 
     def weight(self, i):
@@ -31,18 +33,34 @@ class Ftrl:
         w = {i: self.weight(i) for i in x}
         for i in x:
             g = error * x[i]
-            sigma = (math.sqrt(self.n[i] + g * g) - math.sqrt(self.n[i])) / self.alpha
+            n = self.next_n(i, g)
+            sigma = (math.sqrt(n) - math.sqrt(self.n[i])) / self.alpha
             self.z[i] += g - sigma * w[i]
-            self.n[i] += g * g
+            self.n[i] = n
+
+    def trimmed_rate(self, p, y, weight):
+        """The rate that sampling allows for, once it has taken in this example."""
+        if self.negative_rate < 1:
+            self.clicks += weight * y
+            self.trim = min(max(self.trim + 4 * weight * (y - p) / (3000 + self.clicks), -0.2), 0.2)
+        return self.negative_rate * (1 + self.trim)
+
+    def next_n(self, i, g):
+        """The paper's `n + g * g`, unless it samples or forgets."""
+        if i == BIAS:
+            return self.n[i] + g * g * min(1 / self.negative_rate, 10)
+        return self.n[i] * (2 ** (-1 / self.half_life) if self.half_life else 1) + g * g
 
 
-def softmax_step(learners, x, reached):
+def softmax_step(learners, x, reached, weight=1, *, is_learned=True):
     """With a learner for each outcome from 1; having none, 0, has the logit 0."""
     inputs = [emphasised(x, ftrl) for ftrl in learners]
     odds = [math.exp(ftrl.logit(own)) for ftrl, own in zip(learners, inputs, strict=True)]
     chances = [each / (1 + sum(odds)) for each in odds]
-    for index, ftrl in enumerate(learners):
-        ftrl.update(inputs[index], chances[index] - (index + 1 == reached))
+    rate = learners[0].trimmed_rate(sum(chances), reached > 0, weight)
+    for index, ftrl in enumerate(learners if is_learned else ()):
+        in_sample = odds[index] / (rate + sum(odds))
+        ftrl.update(inputs[index], weight * (in_sample - (index + 1 == reached)))
     return chances
 
 
