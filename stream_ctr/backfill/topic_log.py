@@ -12,9 +12,9 @@ from stream_ctr.errors import UnavailableError
 from stream_ctr.examples import Records
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import Shape, topic_shapes
-from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
+from stream_ctr.join.merge import Arrived, Merger, arrived, lengths, position_of
 from stream_ctr.sources.feed import Feed
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.topics import Cluster, Fetched
 from stream_ctr.training.runtime import Runtime
 
 _NEVER = 1 << 62
@@ -83,7 +83,10 @@ class TopicLog:
                 reads = feed.poll(done | merger.full(len(frontiers)))
                 for read in reads:
                     partition, offsets, _, values, _ = read.fetched
-                    merger.add(partition, arrived(partition, offsets, read.arrivals, values))
+                    merger.add(
+                        partition,
+                        arrived(partition, offsets, read.arrivals, values, lengths(values)),
+                    )
                 frontiers = {
                     p: _NEVER
                     if feed.offsets[p] >= end or feed.arrivals[p] >= self._span[1]
@@ -115,8 +118,8 @@ def _add_range(ranges: list[tuple[int, int]], start: int, end: int) -> list[tupl
     return sorted({*ranges} - {*touching} | {(min(lows), max(highs))})
 
 
-def _no_times(values: list[bytes]) -> Records:
-    return np.zeros(len(values), np.int64)
+def _no_times(_: Fetched, indexes: list[int]) -> Records:
+    return np.zeros(len(indexes), np.int64)
 
 
 def open_topics(

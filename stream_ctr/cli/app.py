@@ -23,7 +23,7 @@ from stream_ctr.cli.simulate import simulate
 from stream_ctr.cli.status import status
 from stream_ctr.cli.threshold import threshold
 from stream_ctr.cli.topics import topics
-from stream_ctr.cli.train import train
+from stream_ctr.cli.train import JOIN_HELP, train
 from stream_ctr.cli.tune import tune
 from stream_ctr.cli.weights import weights
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError
@@ -42,6 +42,8 @@ for command in (
     *(simulate, topics),
 ):
     app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
+    if command is train:
+        app.command("join", help=JOIN_HELP, short_help=JOIN_HELP)(train)
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,14 +4,22 @@ import typer
 
 from stream_ctr.cli import options
 from stream_ctr.cli.options import setting
-from stream_ctr.cli.output import print_report
+from stream_ctr.cli.output import print_report, print_result
 from stream_ctr.errors import StoppedError
+
+# It takes the same flags, so that one set of them serves a trainer and its workers.
+JOIN_HELP = "Be one of a group of workers that encode impressions for `train --examples-topic`."
 
 
 def train(
+    context: typer.Context,
     kafka: options.Kafka = None,
     impressions_topic: options.ImpressionsTopic = None,
     clicks_topic: options.ClicksTopic = None,
+    examples_topic: Annotated[
+        str | None,
+        setting("examples-topic", "NAME", "Where `join` workers publish encoded impressions."),
+    ] = None,
     store: Annotated[str | None, setting("store", "URL|PATH", "A Redis URL or a file.")] = None,
     model: options.Model = None,
     config: options.ConfigFile = None,
@@ -61,17 +69,28 @@ def train(
         "join.window": window,
         "join.grace": grace,
         **options.kafka_settings(kafka, impressions_topic, clicks_topic),
+        "kafka.examples_topic": examples_topic,
         "kafka.dead_letter_topic": dead_letter_topic,
         "guard.enabled": False if no_guard else None,
         "guard.hold_limit": hold_limit,
     }
-    report = live.train(
-        load_config(config, settings),
-        until_caught_up=until_caught_up,
-        skip_gap=skip_gap,
-        metrics_at=None if metrics_port is None else (metrics_host or "127.0.0.1", metrics_port),
-        runtime=runtime,
-    )
-    print_report(report, as_json=as_json)
+    loaded = load_config(config, settings)
+    metrics_at = None if metrics_port is None else (metrics_host or "127.0.0.1", metrics_port)
+    if context.info_name == "join":
+        from stream_ctr.training.scale.working import work
+
+        done = work(loaded, until_caught_up=until_caught_up, metrics_at=metrics_at, runtime=runtime)
+        counts = done["worker"]
+        text = f"Published {counts['examples']:,} examples in {counts['blocks']:,} blocks."
+        print_result({"model": done["model"], **counts}, text, as_json=as_json)
+    else:
+        report = live.train(
+            loaded,
+            until_caught_up=until_caught_up,
+            skip_gap=skip_gap,
+            metrics_at=metrics_at,
+            runtime=runtime,
+        )
+        print_report(report, as_json=as_json)
     if until_caught_up and runtime.stopping:
         raise StoppedError("Stopped before catching up. Run the same command to resume.")

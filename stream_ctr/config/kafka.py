@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 from stream_ctr.config.secrets import read_secret
 from stream_ctr.config.section import Section
@@ -43,6 +43,7 @@ class KafkaSettings(Section):
     servers: str | None = None
     impressions_topic: TopicName = "impressions"
     clicks_topic: TopicName = "clicks"
+    examples_topic: TopicName | None = None
     dead_letter_topic: TopicName | None = None
     client: Literal["auto", "kafka-python", "confluent-kafka"] = "auto"
 
@@ -59,6 +60,15 @@ class KafkaSettings(Section):
     sasl_password: SecretStr | None = None
     sasl_password_file: Path | None = None
     sasl_allow_unencrypted: bool = False
+
+    @model_validator(mode="after")
+    def _check_examples_topic(self) -> Self:
+        others = self.impressions_topic, self.clicks_topic, self.dead_letter_topic
+        if self.examples_topic and self.examples_topic in others:
+            raise ValueError(
+                "should have an examples_topic of its own, as blocks are written to it"
+            )
+        return self
 
     def security(self) -> Security:
         """Check that the settings fit together, and read their secrets.

@@ -25,15 +25,21 @@ _BYTES_PER_RECORD = 100  # beside its value
 
 class Arrived(NamedTuple):
     places: Records
-    values: list[bytes]
+    values: list[bytes]  # empty if the caller keeps them itself
 
 
-def arrived(partition: int, offsets: Records, arrivals: Records, values: list[bytes]) -> Arrived:
+def arrived(
+    partition: int, offsets: Records, arrivals: Records, values: list[bytes], sizes: Records
+) -> Arrived:
     """The caller fills in the stamps and deadlines, if it has a use for them."""
-    places = np.zeros(len(values), PLACE)
+    places = np.zeros(len(offsets), PLACE)
     places["partition"], places["offset"], places["arrival"] = partition, offsets, arrivals
-    places["size"] = np.fromiter(map(len, values), np.int64, len(values))
+    places["size"] = sizes
     return Arrived(places, values)
+
+
+def lengths(values: list[bytes]) -> Records:
+    return np.fromiter(map(len, values), np.int64, len(values))
 
 
 def position_of(places: Records, index: int) -> dict[str, int]:
@@ -79,7 +85,7 @@ class Merger:
             return Arrived(places[0] if places else np.empty(0, PLACE), values)
         merged = np.concatenate(places)
         order = np.argsort(merged["arrival"], kind="stable")
-        return Arrived(merged.take(order), list(map(values.__getitem__, order.tolist())))
+        return Arrived(merged.take(order), values and list(map(values.__getitem__, order.tolist())))
 
 
 def _cost(places: Records) -> int:

@@ -95,6 +95,16 @@ TRAINER_METRICS = (
     _flag("trainer_ready", "ready", "1 if /readyz passes."),
     _flag("kafka_problem", "kafka_problem", "1 while Kafka does not answer this trainer."),
 )
+WORKER_METRICS = (
+    _counter(
+        "worker_records", "worker.records", "Impression records that this worker has encoded."
+    ),
+    _counter("worker_blocks", "worker.blocks", "Blocks that it has published."),
+    _counter("worker_bytes", "worker.bytes", "Their size."),
+    _counter("worker_orders", "worker.orders", "Times that the trainer had it send blocks again."),
+    _gauge("worker_partitions", "worker.partitions", "Impression partitions that are its share."),
+    _gauge("worker_lag_records", "worker.lag", "Records in those that it has yet to encode."),
+)
 PROCESS_METRICS = (
     _flag("store_problem", "store_problem", "1 while this process cannot use the store."),
 )
@@ -125,7 +135,7 @@ SCORER_METRICS = (
         )
     ),
 )
-METRICS = (*MODEL_METRICS, *TRAINER_METRICS, *PROCESS_METRICS, *SCORER_METRICS)
+METRICS = (*MODEL_METRICS, *TRAINER_METRICS, *WORKER_METRICS, *PROCESS_METRICS, *SCORER_METRICS)
 
 # The keys of `drift_alarms`, and of `alert_kinds`.
 DRIFT_ALERTS = ("loss_drift", "score_drift")

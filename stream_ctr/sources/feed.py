@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.config import HOUR, SECOND
 from stream_ctr.errors import InputError
-from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
+from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader
 
 _YEAR_2000 = 946_684_800 * SECOND
 LAST_PARTITION = 1 << 31  # sorts after every real one
@@ -77,7 +77,8 @@ class Feed:
         topic_id: str,
         grace: int,
         clock: Callable[[], int],
-        event_times: Callable[[list[bytes]], Times],
+        event_times: Callable[[Fetched, list[int]], Times],
+        reader: Reader | None = None,
     ) -> None:
         self.topic = topic
         self.offsets: dict[int, int] = {}  # the next to read
@@ -86,7 +87,7 @@ class Feed:
         self.asked_at = 0  # when `ends` was asked for
         self._cluster, self._topic_id, self._grace = cluster, topic_id, grace
         self._clock, self._event_times = clock, event_times
-        self._reader = cluster.reader(topic)
+        self._reader = reader or cluster.reader(topic)
         self._caught_up_at: dict[int, int] = {}
         self._paused: Collection[int] = ()
         self._recent: set[int] = set()  # partitions whose last record was new when we read it
@@ -104,7 +105,7 @@ class Feed:
         asked_at = self._clock()
         extent = self._cluster.extent(self.topic)
         if extent.topic_id != self._topic_id:
-            self._raise_gap()
+            self.raise_gap()
         if added := extent.ends.keys() - self.offsets.keys():
             for partition in added:
                 self.offsets[partition] = self.arrivals[partition] = 0
@@ -119,7 +120,7 @@ class Feed:
         try:
             polled = self._reader.poll(0)
         except OutOfRangeError:
-            self._raise_gap()
+            self.raise_gap()
             self._reader.seek(self.offsets)  # a new leader had not caught up yet
             return []
         now, reads = self._clock(), []
@@ -180,10 +181,10 @@ class Feed:
 
         stamps = honest(fetched.stamps)
         if doubtful := np.flatnonzero((stamps == 0) | _is_stray(stamps)).tolist():
-            stamps[doubtful] = honest(self._event_times([fetched.values[at] for at in doubtful]))
+            stamps[doubtful] = honest(self._event_times(fetched, doubtful))
         return stamps
 
-    def _raise_gap(self) -> None:
+    def raise_gap(self) -> None:
         if gap := find_gap(self._cluster, self.topic, self._topic_id, self.offsets):
             raise GapError(gap)
 

@@ -1,7 +1,8 @@
 """A Kafka cluster's topics and offsets, through kafka-python's admin client."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from stream_ctr.sources.topics import Extent, Reader
 
 _RETRY_SECONDS = 1.0  # rides out a change of leader
 _CREATION_MS = 30_000
+_LARGEST_RECORD = 1_000_000  # that we write: under the default limits of brokers and their replicas
 
 T = TypeVar("T")
 
@@ -67,25 +69,31 @@ class KafkaCluster:
         }
 
     def retention(self, topic: str) -> int | None:
-        resource = ConfigResource("TOPIC", topic, ["retention.ms"])
-        try:
-            self._connect()
-            found = self._admin.describe_configs([resource], config_filter="all")
-            milliseconds = int(found["topic"][topic]["retention.ms"]["value"])
-        except (errors.KafkaError, KeyError):
-            return None
+        milliseconds = self._setting(topic, "retention.ms")
         return milliseconds * 1000 if 0 <= milliseconds < 10**14 else None
 
-    def create_topics(self, names: Iterable[str], partitions: int) -> list[str]:
+    def provide(self, topic: str, partitions: int, retention: int) -> int:
+        configs = {"cleanup.policy": "delete", "retention.ms": str(retention // 1000)}
+        configs["compression.type"] = "uncompressed"  # hashes do not shrink
+        self.create_topics([topic], partitions, configs)
+        if len(self.extent(topic).ends) < partitions:
+            self._ask(partial(self._grow, topic, partitions))
+        limit = self._setting(topic, "max.message.bytes")
+        return min(limit, _LARGEST_RECORD) if limit > 0 else _LARGEST_RECORD
+
+    def create_topics(
+        self, names: Iterable[str], partitions: int, configs: Mapping[str, str] | None = None
+    ) -> list[str]:
         """Create the topics that are absent, and return their names once they are usable."""
         existing = self._ask(self._topics)
         absent = [name for name in dict.fromkeys(names) if name not in existing]
         layout = {
             "num_partitions": partitions,
-            "configs": {"message.timestamp.type": "LogAppendTime"},
+            "configs": {"message.timestamp.type": "LogAppendTime", **(configs or {})},
         }
         made = [name for name in absent if self._ask(partial(self._create, name, layout))]
-        self._ask(lambda: self._admin.wait_for_topics(absent, _CREATION_MS))
+        if absent:
+            self._ask(lambda: self._admin.wait_for_topics(absent, _CREATION_MS))
         for name in absent:
             self.extent(name)  # a leader is named a moment before it answers
         return made
@@ -123,6 +131,22 @@ class KafkaCluster:
                         "A broker may be down or restarting."
                     ) from error
                 time.sleep(0.05)
+
+    def _setting(self, topic: str, name: str) -> int:
+        """-1 if we may not know."""
+        resource = ConfigResource("TOPIC", topic, [name])
+        try:
+            self._connect()
+            found = self._admin.describe_configs([resource], config_filter="all")
+            return int(found["topic"][topic][name]["value"])
+        except (errors.KafkaError, KeyError):
+            return -1
+
+    def _grow(self, topic: str, partitions: int) -> None:
+        with suppress(errors.InvalidPartitionsError):  # another process has just done it
+            self._admin.create_partitions({topic: partitions})
+        if len(self._offsets(topic, OffsetSpec.LATEST)[1]) < partitions:
+            raise errors.LeaderNotAvailableError(f"the new partitions of {topic!r}")
 
     def _topics(self) -> list[str]:
         return sorted(name for name in self._admin.list_topics() if not name.startswith("__"))

@@ -65,10 +65,15 @@ class Publisher:
         finally:
             self.disconnect()
 
-    def send(self, topic: str, value: bytes, *, key: bytes | None = None) -> None:
+    def send(
+        self, topic: str, value: bytes, *, key: bytes | None = None, partition: int | None = None
+    ) -> None:
         """Queue a record. The producer has no memory limit of its own, so this may flush."""
         with self._reaching(topic) as producer:
-            self._deliveries.append(producer.send(topic, value, key))
+            if partition is not None and partition not in producer.partitions_for(topic):
+                # It would not ask again for minutes, and a new producer will.
+                raise errors.StaleMetadata(f"partition {partition} is new")
+            self._deliveries.append(producer.send(topic, value, key, partition=partition))
         self._unflushed_bytes += len(value) + len(key or b"") + _RECORD_OVERHEAD_BYTES
         if self._unflushed_bytes >= _UNFLUSHED_BYTES:
             self.flush()

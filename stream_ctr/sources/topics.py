@@ -1,4 +1,4 @@
-"""What the live pipeline needs from Kafka, as two small interfaces. Times are epoch µs."""
+"""What the live pipeline needs from Kafka, as small interfaces. Times are epoch µs."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
@@ -61,7 +61,31 @@ class Cluster(Protocol):
     def offsets_at(self, topic: str, time: int) -> dict[int, tuple[int, int | None]]:
         """Each partition's first record from this time on, and its stamp; or its end, and None."""
 
+    def provide(self, topic: str, partitions: int, retention: int) -> int:
+        """Make the topic if it is absent, and add partitions up to so many. Returns its size limit."""
+
     def retention(self, topic: str) -> int | None:
         """How long the topic keeps records. None if for ever, or if we may not know."""
 
     def close(self) -> None: ...
+
+
+class Group(Protocol):
+    """Shares the impression partitions among workers."""
+
+    def share(self) -> frozenset[int] | None:
+        """The partitions that are ours, as far as we have heard; None in a rebalance. Call it often."""
+
+    def noted(self, partitions: Collection[int], mark: str) -> dict[int, int]:
+        """Where their last owners had got to, if they noted it with this mark."""
+
+    def note(self, offsets: Mapping[int, int], mark: str) -> None:
+        """It may be lost."""
+
+
+class Outlet(Protocol):
+    """After an `UnavailableError`, anything sent since the last flush may have arrived or not."""
+
+    def send(self, topic: str, value: bytes, *, partition: int | None = None) -> None: ...
+
+    def flush(self) -> None: ...

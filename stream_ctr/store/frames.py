@@ -48,7 +48,7 @@ def encode_frame(version: str, follows: str, sections: Sections) -> bytes:
     return b"".join([_WORD.pack(checksum), *parts])
 
 
-def decode_frame(stored: bytes) -> Frame:
+def decode_frame(stored: bytes | memoryview) -> Frame:
     with damage_reported():
         view = memoryview(stored)
         if crc32c(view[4:]) != _WORD.unpack_from(view)[0]:

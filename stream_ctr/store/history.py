@@ -8,17 +8,18 @@ A model is one record of the store, with these fields:
     holder, pulse           the lease
     staged                  the last part written of a snapshot that is not in use yet
     request                 an operator's request to the trainer
+    orders                  the trainer's requests to its workers
 """
 
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
-from stream_ctr.errors import CorruptModelError
+from stream_ctr.errors import CorruptModelError, UnavailableError
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import Frame, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.state import Document, State, parse_state
 
-HEAD, REQUEST = "head", "request"
+HEAD, REQUEST, ORDERS = "head", "request", "orders"
 _READ_BYTES = 4 << 20
 _LOAD_ATTEMPTS = 10
 
@@ -95,11 +96,28 @@ def read_state(store: Store, model: str, head: Head | None = None) -> State | No
     """The latest commit's state, without weights or trees. None if there is none to read just now."""
     if (head := head or read_head(store, model)) is None:
         return None
-    is_snapshot = head.version == head.snapshot.version
-    field = next(head.snapshot.fields()) if is_snapshot else log_field(sequence_of(head.version))
-    stored = store.read_one(record_of(model), field)
+    stored = store.read_one(record_of(model), _latest(head))
     with damage_reported():
         return State.parse(decode_frame(stored).sections["state"]) if stored else None
+
+
+def read_whole_state(store: Store, model: str) -> State | None:
+    """As `read_state`, with the trees. None only if there is no such model."""
+    for _ in range(_LOAD_ATTEMPTS):
+        if (head := read_head(store, model)) is None:
+            return None
+        first, latest = store.read(record_of(model), [next(head.snapshot.fields()), _latest(head)])
+        if first and latest:
+            with damage_reported():
+                before = parse_state(decode_frame(first).sections)
+                return parse_state(decode_frame(latest).sections, before)
+    raise UnavailableError(f"Parts of the model {model!r} are missing from {store.address}.")
+
+
+def _latest(head: Head) -> str:
+    """The field with the head's state."""
+    is_snapshot = head.version == head.snapshot.version
+    return next(head.snapshot.fields()) if is_snapshot else log_field(sequence_of(head.version))
 
 
 def read_log(store: Store, model: str, after: str, until: str) -> Iterator[Frame]:

@@ -34,6 +34,14 @@ def find_positions(state: State, cluster: Cluster, kafka: KafkaSettings, *, skip
         state.topics[f"{role}:{topic}"] = position
 
 
+def starting_offsets(state: State | None, cluster: Cluster, topic: str) -> dict[int, int]:
+    """The impressions that a model needs next."""
+    if state is None:
+        return {}
+    position = state.topics.get(f"impressions:{topic}")
+    return (position or _first_position(state, cluster, topic, "", "impressions")[0]).offsets
+
+
 def _first_position(
     state: State, cluster: Cluster, topic: str, topic_id: str, role: str
 ) -> tuple[TopicPosition, Gap | None]:

@@ -7,11 +7,13 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.shapes import Shape, topic_shapes
 from stream_ctr.sources.feed import LAST_PARTITION
 from stream_ctr.sources.topics import Cluster
-from stream_ctr.training.lane import Lane, Part
+from stream_ctr.training.lane import BaseLane, Lane, Part
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.ripening import Batch, Ripening
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.scale.block_lane import follow_blocks
+from stream_ctr.training.scale.orders import Orders
 
 CLICKS_AHEAD = 1 << 19  # beyond this many held, clicks are read only as impressions need them
 CLICKS_WHILE_HELD = 1 << 23
@@ -26,6 +28,7 @@ class Intake:
         kafka: KafkaSettings,
         rejects: Rejects,
         runtime: Runtime,
+        orders: Orders,
     ) -> None:
         self._model, self._rejects, self._runtime = model, rejects, runtime
         settings = model.state.settings
@@ -36,7 +39,13 @@ class Intake:
             return Lane(cluster, topic, position, encoder, settings.join, runtime.now)
 
         impression, click = topic_shapes(model.state.topic_events, kafka)
-        self._impression_lane = follow("impressions", kafka.impressions_topic, impression)
+        self._impression_lane: BaseLane
+        if kafka.examples_topic:
+            self._impression_lane = follow_blocks(
+                model.state, cluster, kafka, impression, orders, runtime.now
+            )
+        else:
+            self._impression_lane = follow("impressions", kafka.impressions_topic, impression)
         self._click_lane = follow("clicks", kafka.clicks_topic, click)
         self.impressions, self.clicks = self._impression_lane.feed, self._click_lane.feed
         self.ripening = Ripening()
@@ -84,8 +93,7 @@ class Intake:
         done = lane.poll()
         self.horizon = self.clicks.horizon()
         # Clicks expire in the order they are added, so no partition may get ahead of the others.
-        for places, encoded, rejects in lane.release({LAST_PARTITION: self.horizon}):
-            rows = encoded.examples.rows
+        for places, (rows, _, _), _, rejects in lane.release({LAST_PARTITION: self.horizon}):
             counters.clicks += len(rows) + len(rejects)
             counters.pending += len(rows)
             counters.rejected_clicks += len(rejects)

@@ -1,19 +1,21 @@
 """One topic's records, merged by arrival and encoded, and the model's position among them."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_ctr.config import JoinSettings
-from stream_ctr.examples import NO_ID, Records
+from stream_ctr.examples import NO_ID, Examples, Records
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import pack
 from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
+from stream_ctr.join.merge import Arrived, Merger, arrived, lengths, position_of
 from stream_ctr.sources.feed import Feed, Read
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.topics import Cluster, Fetched, Reader
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.rejects import Reject
 from stream_ctr.training.ripening import last_of_each
@@ -21,22 +23,25 @@ from stream_ctr.training.ripening import last_of_each
 
 class Part(NamedTuple):
     places: Records
-    encoded: Encoded
-    rejects: dict[int, Reject]  # by their index among the places
+    examples: Examples  # their `record` is an index among the places
+    census: Counter[str]
+    rejects: dict[int, Reject]  # by that index too
 
 
-class Lane:
+class BaseLane(ABC):
     def __init__(
         self,
         cluster: Cluster,
         topic: str,
         position: TopicPosition,
-        encoder: Encoder,
+        reader: Reader,
         join: JoinSettings,
         clock: Callable[[], int],
     ) -> None:
-        self.feed = Feed(cluster, topic, position.topic_id, join.grace, clock, self._event_times)
-        self._position, self._encoder, self._join = position, encoder, join
+        self.feed = Feed(
+            cluster, topic, position.topic_id, join.grace, clock, self._event_times, reader
+        )
+        self._position, self._join = position, join
         self.rewind()
 
     def rewind(self) -> None:
@@ -56,7 +61,7 @@ class Lane:
 
     def release(self, frontiers: Mapping[int, int]) -> Iterator[Part]:
         """What has been read up to these frontiers. Each part is encoded only when it is asked for."""
-        return self._encode(self._merger.take(frontiers))
+        return map(self._without_replayed, self._encode(self._merger.take(frontiers)))
 
     def note_taken(self, places: Records) -> None:
         for last in last_of_each(places):
@@ -77,7 +82,9 @@ class Lane:
 
     def _arrived(self, read: Read) -> Arrived:
         fetched, join = read.fetched, self._join
-        records = arrived(fetched.partition, fetched.offsets, read.arrivals, fetched.values)
+        records = arrived(
+            fetched.partition, fetched.offsets, read.arrivals, fetched.values, self._sizes(fetched)
+        )
         # A record that we saw appear gets its whole window from then, however old its stamp.
         appeared = np.maximum(read.arrivals, read.absent_at - join.grace)
         records.places["deadline"] = appeared + join.window + join.grace
@@ -86,21 +93,62 @@ class Lane:
         records.places["stamp"] = np.where(is_astray, read.stamps, read.arrivals)
         return records
 
+    def _without_replayed(self, part: Part) -> Part:
+        if covered_to := self._position.covered_to:
+            # Replayed logs had these. Without an id they get no label, and so are not learned.
+            part.examples.rows["id"][part.examples.rows["ts"] <= covered_to] = NO_ID
+        return part
+
+    @abstractmethod
+    def _sizes(self, fetched: Fetched) -> Records:
+        """The bytes that each record takes while it waits to be merged."""
+
+    @abstractmethod
+    def _event_times(self, fetched: Fetched, indexes: list[int]) -> Times:
+        """These records' own `ts`, or 0."""
+
+    @abstractmethod
+    def _encode(self, merged: Arrived) -> Iterator[Part]: ...
+
+
+class Lane(BaseLane):
+    """Reads the events themselves."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: str,
+        position: TopicPosition,
+        encoder: Encoder,
+        join: JoinSettings,
+        clock: Callable[[], int],
+    ) -> None:
+        self._encoder = encoder
+        super().__init__(cluster, topic, position, cluster.reader(topic), join, clock)
+
+    def _sizes(self, fetched: Fetched) -> Records:
+        return lengths(fetched.values)
+
+    def _event_times(self, fetched: Fetched, indexes: list[int]) -> Times:
+        times = np.zeros(len(indexes), np.int64)
+        for encoded in self._encoder.encode_all(pack([fetched.values[at] for at in indexes])):
+            times[encoded.first + encoded.examples.rows["record"]] = encoded.examples.rows["ts"]
+        return times
+
     def _encode(self, merged: Arrived) -> Iterator[Part]:
         for encoded in self._encoder.encode_all(pack(merged.values)) if merged.values else ():
             places = merged.places[encoded.first : encoded.first + len(encoded.problems)]
-            if covered_to := self._position.covered_to:
-                # Replayed logs had these. Without an id they get no label, and so are not learned.
-                encoded.examples.rows["id"][encoded.examples.rows["ts"] <= covered_to] = NO_ID
-            rejects = {}
-            for index in np.flatnonzero(encoded.problems > ACCEPTED).tolist():
-                record = merged.values[encoded.first + index]
-                reason = self._encoder.explain(encoded.problems[index], record)
-                rejects[index] = Reject(self.feed.topic, position_of(places, index), reason, record)
-            yield Part(places, encoded, rejects)
+            rejects = {
+                index: Reject(self.feed.topic, position_of(places, index), reason, record)
+                for index, reason, record in reasons(encoded, merged.values, self._encoder)
+            }
+            yield Part(places, encoded.examples, encoded.census, rejects)
 
-    def _event_times(self, values: list[bytes]) -> Times:
-        times = np.zeros(len(values), np.int64)
-        for encoded in self._encoder.encode_all(pack(values)):
-            times[encoded.first + encoded.examples.rows["record"]] = encoded.examples.rows["ts"]
-        return times
+
+def reasons(
+    encoded: Encoded, values: list[bytes], encoder: Encoder
+) -> Iterator[tuple[int, str, bytes]]:
+    """Each rejected record's index in the batch, why it was rejected, and its bytes."""
+    for index in np.flatnonzero(encoded.problems > ACCEPTED).tolist():
+        record = values[encoded.first + index]
+        yield index, encoder.explain(encoded.problems[index], record), record

@@ -22,11 +22,13 @@ from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import REQUEST, load, read_state, record_of
 from stream_ctr.store.state import Request, State
 from stream_ctr.training.handover import find_positions
+from stream_ctr.training.intake import Intake
 from stream_ctr.training.model import Model, OnLearned
 from stream_ctr.training.pipeline import Pipeline
 from stream_ctr.training.progress import Backlog, Progress
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.scale.orders import Orders
 from stream_ctr.training.session import Session, Trainer
 from stream_ctr.training.stored import StoredModel
 from stream_ctr.training.vitals import Vitals
@@ -35,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 Ends = tuple[dict[int, int], dict[int, int]]  # of the impression topic and the click topic
 
-_FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
+FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
 _IDLE_PAUSE = SECOND // 50
 _FETCH_PAUSE = SECOND // 500
 
@@ -50,31 +52,34 @@ def train(
     runtime: Runtime | None = None,
 ) -> dict[str, Any]:
     """Learn until stopped, or caught up, and return the model's figures."""
-    if config.store is None:
-        raise ConfigError(
-            "`train` must be told where the model goes: --store redis://HOST:6379/0 or a file's "
-            "path, or STREAM_CTR_STORE."
-        )
+    address = required_store(config)
     runtime, kafka = runtime or Runtime(), config.kafka
     with ExitStack() as stack:
-        store = stack.enter_context(open_store(config.store))
+        store = stack.enter_context(open_store(address))
         vitals = metrics_at and _monitor(stack, metrics_at, config, store, runtime)
-        cluster = runtime.persist(lambda: KafkaCluster(kafka), _FIRST_CONTACT)
+        cluster = runtime.persist(lambda: KafkaCluster(kafka), FIRST_CONTACT)
         stack.callback(cluster.close)
         # Changes nothing. A replica or a read-only user is refused now, and not at a takeover.
         runtime.persist(
-            lambda: store.write(record_of(""), expect={}, put={}, delete=[REQUEST]), _FIRST_CONTACT
+            lambda: store.write(record_of(""), expect={}, put={}, delete=[REQUEST]), FIRST_CONTACT
         )
-        rejects = rejects_file(rejects_path(config, config.store))
+        rejects = rejects_file(rejects_path(config, address))
         topics = kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic
-        runtime.persist(
-            lambda: [cluster.extent(topic) for topic in topics if topic], _FIRST_CONTACT
-        )
+        runtime.persist(lambda: [cluster.extent(topic) for topic in topics if topic], FIRST_CONTACT)
         if kafka.dead_letter_topic:
             rejects = _dead_letters(stack.enter_context(Publisher(kafka)), kafka.dead_letter_topic)
         logger.info("Reading Kafka at %s with %s.", kafka.servers, cluster.client)
         live = LiveTraining(config, store, cluster, rejects, runtime, on_learned, vitals)
         return live.run(until_caught_up=until_caught_up, skip_gap=skip_gap).report()
+
+
+def required_store(config: Config) -> str:
+    if config.store is None:
+        raise ConfigError(
+            "Training from Kafka must be told where the model is: --store redis://HOST:6379/0 or a "
+            "file's path, or STREAM_CTR_STORE."
+        )
+    return config.store
 
 
 def _monitor(
@@ -157,8 +162,11 @@ class LiveTraining:
         runtime.persist(
             lambda: find_positions(model.state, self._cluster, config.kafka, skip_gap=skip_gap)
         )
+        orders = Orders(self._store, self._trainer.name, runtime.random_id)
+        intake = Intake(model, self._cluster, config.kafka, self._rejects, runtime, orders)
         pipeline = Pipeline(
             model,
+            intake,
             self._cluster,
             config,
             self._rejects,
@@ -166,7 +174,6 @@ class LiveTraining:
             self._read_request,
             self._on_learned,
         )
-        intake = pipeline.intake
         progress = Progress(model, intake, runtime)
         held_since = None
 

@@ -26,6 +26,7 @@ class Pipeline:
     def __init__(
         self,
         model: Model,
+        intake: Intake,
         cluster: Cluster,
         config: Config,
         rejects: Rejects,
@@ -33,7 +34,7 @@ class Pipeline:
         read_request: Callable[[], Request | None],
         on_learned: OnLearned | None = None,
     ) -> None:
-        self.intake = Intake(model, cluster, config.kafka, rejects, runtime)
+        self.intake = intake
         self.hold: Hold | None = None
         self._model, self._cluster, self._rejects, self._runtime = model, cluster, rejects, runtime
         self._read_request, self._on_learned = read_request, on_learned

@@ -35,6 +35,12 @@ class _Compiling(event.Listener):  # type: ignore[misc]
         self._vitals.compiling -= 1
 
 
+@contextmanager
+def noting_compilation(vitals: Vitals, runtime: Runtime) -> Iterator[None]:
+    with event.install_listener("numba:compile", _Compiling(vitals, runtime)):
+        yield
+
+
 class _Probes:
     def __init__(self, vitals: Vitals, config: Config, store: Store) -> None:
         self._vitals, self._config, self._store = vitals, config, store
@@ -90,7 +96,7 @@ def probing(vitals: Vitals, config: Config, store: Store, runtime: Runtime) -> I
     for thread in threads:
         thread.start()
     try:
-        with event.install_listener("numba:compile", _Compiling(vitals, runtime)):
+        with noting_compilation(vitals, runtime):
             yield
     finally:
         probes.done.set()

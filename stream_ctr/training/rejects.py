@@ -15,7 +15,7 @@ from stream_ctr.store import is_url
 
 logger = logging.getLogger(__name__)
 
-_KEPT_BYTES = 64 << 10  # the source still has all of a longer record
+KEPT_BYTES = 64 << 10  # the source still has all of a longer record
 _BUFFER_BYTES = 1 << 20
 _LOGGED = 5
 
@@ -31,7 +31,7 @@ class Reject(NamedTuple):
         return f"{self.source} {place}: {self.reason}"
 
     def encode(self) -> bytes:
-        kept = self.record[:_KEPT_BYTES]
+        kept = self.record[:KEPT_BYTES]
         try:
             content = {"record": kept.decode()}
         except UnicodeDecodeError:

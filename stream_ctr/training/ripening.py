@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.examples import EXAMPLE, Examples, Records
-from stream_ctr.features.encoder import Encoded
 from stream_ctr.fifo import Fifo
 from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import PLACE
@@ -49,8 +48,10 @@ class Ripening:
         bulk = len(self._slots) + self._rejected_bytes // 4
         return max(len(self) / CAPACITY, len(self.rows) / CAPACITY, bulk / _FEATURE_CAPACITY)
 
-    def add(self, places: Records, encoded: Encoded, rejects: dict[int, Reject]) -> None:
-        rows, first = encoded.examples.rows, self._records_taken + len(self)
+    def add(
+        self, places: Records, examples: Examples, census: Counter[str], rejects: dict[int, Reject]
+    ) -> None:
+        rows, first = examples.rows, self._records_taken + len(self)
         # Ripe ones leave in order, so none is due before the one ahead of it.
         deadlines = np.maximum.accumulate(np.maximum(places["deadline"], self._latest_deadline))
         self._latest_deadline = int(deadlines[-1])
@@ -61,11 +62,11 @@ class Ripening:
         self.rows.append(rows)
         self.arrivals.append(places["arrival"].repeat(made))
         self.deadlines.append(deadlines.repeat(made))
-        self._slots.append(encoded.examples.slots)
-        self._values.append(encoded.examples.values)
+        self._slots.append(examples.slots)
+        self._values.append(examples.values)
         self._rejects.extend((first + index, reject) for index, reject in rejects.items())
         self._rejected_bytes += sum(len(reject.record) for reject in rejects.values())
-        self._censuses.append((first, (encoded.census, len(rows))))
+        self._censuses.append((first, (census, len(rows))))
 
     @property
     def next_deadline(self) -> int:

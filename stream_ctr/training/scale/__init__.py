@@ -1,0 +1,1 @@
+"""Training arranged for more traffic: workers encode impressions, and the trainer reads blocks."""
