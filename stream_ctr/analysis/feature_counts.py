@@ -14,6 +14,7 @@ from stream_ctr.compiled.jit import kernel
 from stream_ctr.examples import Records
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.features.origins import ITS_AMOUNT, ITS_BUCKET, ITSELF, feature_keys
+from stream_ctr.features.workspace import LEAF_MEMBER
 from stream_ctr.learner.frozen import Weights
 from stream_ctr.scoring.naming import Feature, Traced
 
@@ -74,6 +75,7 @@ def _kinds(encoded: Encoded, is_category: Callable[[str], bool]) -> NDArray[np.u
     is_bucket = ~np.isnan(seen["number"]) & (seen["extra"] == 0) & ~_is_of(encoded, is_category)
     is_number = (other == ITS_BUCKET) | (other == ITS_AMOUNT)
     is_number |= (other == ITSELF) & is_bucket.take(own)
+    is_number &= seen["member"].take(own) != LEAF_MEMBER
     kinds = np.where(other >= 0, np.uint8(CROSS), np.uint8(PLAIN))
     kinds |= is_number * np.uint8(NUMBER)
     return kinds

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from stream_ctr.analysis.feature_counts import CROSS, MOST_NAMED, NUMBER, PLAIN, Batch, Sieve, Tally
 from stream_ctr.analysis.reading import Logs, read_labelled
+from stream_ctr.analysis.trees.leaf_slots import leaf_slots
 from stream_ctr.backfill import preflight
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import fold_case, suggest
 from stream_ctr.errors import ConfigError
 from stream_ctr.examples import UNLABELLED
 from stream_ctr.features.encoder import Encoded
+from stream_ctr.features.forest import TREES, read_forest
 from stream_ctr.features.plan import lineage
 from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.logit import LARGEST_LOGIT
@@ -68,6 +70,9 @@ def named_weights(
     sieve = Sieve(len(model.weights[0]), min_support, is_wanted, is_category)
     read = _read(served, logs, 0, most_rows or math.inf, lambda _, batch: sieve.add(batch))
     strong, floor = _strongest_slots(model, sieve.holds, 2 * top + _SPARE_SLOTS)
+    # A leaf has a value of its own, so its slot's weight does not say how strong it is.
+    leaves = leaf_slots(read_forest(features.forest), features.bits)
+    strong = np.concatenate([strong, leaves[sieve.holds[leaves] > 0]])
     numbers = np.flatnonzero(sieve.holds & NUMBER)
     tally = Tally(np.concatenate([strong, numbers[:_MOST_NUMBER_SLOTS]]), sieve, model.weights[0])
     # The first reading has given the warnings, and kept the rejects.
@@ -108,12 +113,17 @@ def named_weights(
 def _check_fields(served: Served, fields: Sequence[str]) -> set[str]:
     wanted, known = {fold_case(field) for field in fields}, served.vocabulary.known
     if known is not None:
-        named = (*known, *served.state.settings.features.fields, "position")
-        possible = {above for name in named for above in lineage(name)}
+        possible = {above for name in known | _stand_ins(served) for above in lineage(name)}
         for field in sorted(wanted - possible):
             advice = suggest(field, sorted(possible))
             raise ConfigError(f"--field: the model has no field {field!r}. {advice}")
     return wanted
+
+
+def _stand_ins(served: Served) -> set[str]:
+    """The fields that may have features without being in the model's census."""
+    features = served.state.settings.features
+    return {"position", *features.fields, *([TREES] if features.forest else [])}
 
 
 def _read(
@@ -121,7 +131,7 @@ def _read(
 ) -> dict[str, Any]:
     """One of the two readings. Fields that the model never saw are left out, as in scoring."""
     known, taken = served.vocabulary.known, {"examples": 0, "positives": 0}
-    stand_ins = {"position", *served.state.settings.features.fields}
+    stand_ins = _stand_ins(served)
 
     def is_known(field: str) -> bool:
         return known is None or field in known or field in stand_ins
@@ -168,6 +178,7 @@ def _rows(model: Frozen, tally: Tally, min_support: int) -> list[Row]:
             break
         feature = tally.features[key]
         weight = float(weights[slot]) * (cross_value if kind & CROSS else plain_value)
+        weight *= feature.value
         commonest = [pair for pair in in_slot[slot][: _SHARERS_NAMED + 1] if pair[0] != key]
         row: Row = {
             "name": feature.name,

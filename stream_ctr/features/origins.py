@@ -15,8 +15,8 @@ from stream_ctr.features.slots import Written, write_slots
 from stream_ctr.features.workspace import Workspace
 
 # One value of one field in one example. `number` is NaN for text, and scaled in a linear field.
-# `at` is where the value starts in the batch's bytes, or 0 for a position or a missing field.
-# `key` and `extra` are the atom's.
+# `at` is where the value starts in the batch's bytes, or 0 for a position, a missing field or a
+# tree's leaf. `key` and `extra` are the atom's.
 SIGHTING = np.dtype(
     [
         ("key", "i8"),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stream_ctr.config import FeatureSettings, FieldSettings
 from stream_ctr.config.inputs import MAX_ID_PARTS
 from stream_ctr.examples import Records
+from stream_ctr.features.forest import CODES, NO_INPUT, SHARED, TREES, Forest, read_forest
 from stream_ctr.features.hashing import NO_PATH, hash_path
 from stream_ctr.features.shapes import Shape
 
@@ -23,7 +24,7 @@ CAPTURES = FIRST_ID + MAX_ID_PARTS + 1  # a request's options take the ids' plac
 
 ANY_VALUE, OBJECT, PAGE = range(3)  # what a path must hold
 KEEP_RULE = -1
-NO_FEATURE, POSITION_RULE = range(2)  # the first two rules
+NO_FEATURE, POSITION_RULE, LEAF_RULE = range(3)  # the first rules
 UNCROSSED = 0  # the group of fields that are in no cross
 NEVER_MISSED = 0
 
@@ -44,14 +45,24 @@ RULE = np.dtype(
         ("group", "i4"),
         ("missing", "i4"),  # the rule whose `missing` feature a value here prevents
         ("missing_above", "i4"),  # the next such rule, further up the field's name
+        ("tree_input", "i4"),  # these four are for the field itself, not those under it
+        ("bounds_start", "i4"),  # in `edges`
+        ("bounds_end", "i4"),
+        ("has_categories", "?"),
         ("kind", "i1"),
     ],
     align=True,
 )
 LAYOUT = np.dtype(
-    [("bits", "i8"), ("groups", "i8"), ("id_parts", "i8"), ("labelled", "?"), ("paged", "?")],
+    [
+        *((name, "i8") for name in ("bits", "groups", "id_parts", "tree_inputs", "router")),
+        ("labelled", "?"),
+        ("paged", "?"),
+    ],
     align=True,
 )
+# The trees of one owner.
+GROVE = np.dtype([("first", "i8"), ("trees", "i8"), ("depth", "i8")], align=True)
 
 
 class Plan(NamedTuple):
@@ -61,6 +72,8 @@ class Plan(NamedTuple):
     edges: NDArray[np.float64]
     pairs: NDArray[np.int64]  # the groups to cross, a pair to a row
     missed: NDArray[np.int64]  # the rules that ask for a feature when their field is missing
+    groves: Records  # the shared one, then one for each of the router's codes
+    nodes: Records
 
 
 def lineage(dotted: str) -> Iterator[str]:
@@ -76,7 +89,8 @@ def _nearest(name: str, among: Iterable[str]) -> str | None:
 
 def rule_names(features: FeatureSettings, shape: Shape) -> list[str]:
     named = {name for pair in features.crosses for name in pair} | set(features.fields)
-    return ["", "position", *sorted(named | {name for _, name in shape.fields if name})]
+    named |= {each.field for each in read_forest(features.forest).inputs}
+    return ["", "position", TREES, *sorted(named | {name for _, name in shape.fields if name})]
 
 
 def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
@@ -86,21 +100,32 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
     missed = {name: names.index(name) for name, field in features.fields.items() if field.missing}
     rules = np.zeros(len(names), RULE)
     edges: list[float] = []
+    forest = read_forest(features.forest)
+    inputs = {each.field: index for index, each in enumerate(forest.inputs)}
     for index, name in enumerate(names):
         field = features.fields.get(_nearest(name, features.fields) or "", FieldSettings())
+        tree_input, bounds, labels = inputs.get(name, NO_INPUT), [], None
+        if tree_input != NO_INPUT:
+            bounds = forest.inputs[tree_input].bounds.tolist()
+            labels = forest.inputs[tree_input].labels
+        edges_end = len(edges) + len(field.edges)
         rules[index] = (
             hash_path(name),
             field.mean,
             field.scale,
             field.clip,
             len(edges),
-            len(edges) + len(field.edges),
+            edges_end,
             groups.get(_nearest(name, groups) or "", UNCROSSED),
             missed.get(_nearest(name, missed) or "", NEVER_MISSED),
             missed.get(_nearest(name.rpartition(".")[0], missed) or "", NEVER_MISSED),
+            tree_input,
+            edges_end,
+            edges_end + len(bounds),
+            labels is not None,
             _KINDS[field.kind] if name else IGNORE,
         )
-        edges += field.edges
+        edges += (*field.edges, *bounds)
 
     # A field is in the group of its nearest crossed ancestor, so a cross that names a parent
     # also pairs the groups under it.
@@ -114,7 +139,8 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
         for other in under[right]
         if one != other
     }
-    layout = (features.bits, len(groups) + 1, len(shape.ids), bool(shape.label), bool(shape.items))
+    sizes = features.bits, len(groups) + 1, len(shape.ids), len(inputs)
+    layout = (*sizes, forest.router, bool(shape.label), bool(shape.items))
     return Plan(
         np.array([layout], LAYOUT),
         _make_routes(shape, names),
@@ -122,7 +148,17 @@ def make_plan(features: FeatureSettings, shape: Shape) -> Plan:
         np.array(edges, np.float64),
         np.array(sorted(pairs), np.int64).reshape(-1, 2),
         np.array(sorted(missed.values()), np.int64),
+        _make_groves(forest),
+        forest.nodes,
     )
+
+
+def _make_groves(forest: Forest) -> Records:
+    groves = np.zeros(CODES - SHARED, GROVE)
+    groves["first"] = forest.owners.searchsorted(np.arange(SHARED, CODES))
+    groves["trees"] = np.bincount(forest.owners - SHARED, minlength=len(groves))
+    np.maximum.at(groves["depth"], forest.owners - SHARED, forest.depths())
+    return groves
 
 
 def _make_routes(shape: Shape, names: list[str]) -> Records:

@@ -1,4 +1,4 @@
-"""Turns the atoms of one example into slots: its plain and linear features, and their crosses."""
+"""Turns the atoms of one example into slots: its features, its trees' leaves, and the crosses."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import unsigned
 from stream_ctr.examples import MAX_FEATURES, NO_POSITION
 from stream_ctr.features.hashing import MISSING_SALT, cross_key, feature_key, slot_of
+from stream_ctr.features.leaves import add_leaves
 from stream_ctr.features.numbers import Number
 from stream_ctr.features.plan import LINEAR, MUTED, NEVER_MISSED, UNCROSSED, Plan
 from stream_ctr.features.values import set_number
@@ -90,6 +91,9 @@ def write_slots(
         set_number(work.atoms[end], number, work.members[POSITION_MEMBER], plan)
         work.atoms[end]["member"], work.atoms[end]["at"] = POSITION_MEMBER, 0
         end += 1
+    if len(plan.nodes):
+        tables = plan.layout[0], plan.rules, plan.edges, plan.groves, plan.nodes
+        end = add_leaves(start, end, *tables, work.members, work.atoms, work.cross_keys)
     counts["example_start"], counts["example_end"] = start, end
 
     for group in range(len(work.group_ends)):

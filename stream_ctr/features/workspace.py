@@ -7,7 +7,16 @@ from numpy.typing import NDArray
 
 from stream_ctr.examples import MAX_FEATURES, Records
 from stream_ctr.features.hashing import NO_PATH, PADDING
-from stream_ctr.features.plan import AUTO, CAPTURES, IGNORE, NO_CAPTURE, POSITION_RULE, Plan
+from stream_ctr.features.plan import (
+    AUTO,
+    CAPTURES,
+    IGNORE,
+    LEAF_RULE,
+    LINEAR,
+    NO_CAPTURE,
+    POSITION_RULE,
+    Plan,
+)
 from stream_ctr.features.problems import MAX_DEPTH, MAX_MEMBERS, MAX_PAGE_FEATURES
 
 # A key under a given parent, with everything that the plan says of it.
@@ -39,6 +48,7 @@ MEMBER = np.dtype(
 # Two fixed members, then a stand-in for each rule, which owns features that no value made.
 INERT, ROOT, FIRST_STAND_IN = range(3)
 POSITION_MEMBER = FIRST_STAND_IN + POSITION_RULE
+LEAF_MEMBER = FIRST_STAND_IN + LEAF_RULE
 
 # One value of one field. `key` is its feature and what crosses use. `extra` is a second feature,
 # or 0; for a linear field it is the only one, and has `value`. Otherwise `value` is the number, or NaN.
@@ -82,7 +92,7 @@ class Workspace(NamedTuple):
     item_starts: NDArray[np.int64]  # each item's first atom, then the end of the last
     captures: NDArray[np.int64]  # offsets of values, or 0: the record's row, then each item's
     group_ends: NDArray[np.int64]
-    cross_keys: NDArray[np.int64]
+    cross_keys: NDArray[np.int64]  # before the crosses are made, trees are walked in it
 
 
 def make_workspace(plan: Plan, record_bytes: int, page_items: int) -> Workspace:
@@ -114,7 +124,7 @@ def forget_members(work: Workspace, plan: Plan) -> None:
     fixed["kind"], fixed["capture"] = IGNORE, NO_CAPTURE
     stand_ins = fixed[FIRST_STAND_IN:]
     stand_ins["field"], stand_ins["group"] = plan.rules["hash"], plan.rules["group"]
-    stand_ins["kind"] = AUTO
+    stand_ins["kind"], fixed[LEAF_MEMBER]["kind"] = AUTO, LINEAR
     root, rule = fixed[ROOT], plan.routes["rule"][0]
     root["probe"] = root["path"] = NO_PATH
     root["rule"], root["field"], root["has_children"] = rule, plan.rules["hash"][rule], True

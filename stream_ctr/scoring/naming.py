@@ -12,8 +12,10 @@ from stream_ctr.compiled.machine import Bytes
 from stream_ctr.config import FeatureSettings
 from stream_ctr.config.settings import FieldSettings
 from stream_ctr.examples import Records
+from stream_ctr.features.forest import TREES, read_forest
 from stream_ctr.features.origins import ITS_AMOUNT, ITS_BUCKET, ITSELF, value_text
 from stream_ctr.features.plan import lineage
+from stream_ctr.scoring.leaf_names import leaf_name
 
 _LONGEST_VALUE = 200
 _ROOT_TWO = math.sqrt(2)
@@ -24,6 +26,7 @@ class Feature(NamedTuple):
     name: str
     fields: tuple[str, ...]  # two for a cross
     span: tuple[float, float] | None = None  # the lowest and highest number that it stands for
+    value: float = 1.0  # what its weight is always multiplied by, which for a leaf is not 1
 
 
 class Traced:
@@ -58,6 +61,9 @@ class Traced:
         """The inverse of `features.values.set_number`."""
         seen = self.sightings[sighting]
         field, number, at = self._member_names[seen["member"]], float(seen["number"]), seen["at"]
+        if field == TREES:
+            name = leaf_name(read_forest(self._features.forest), int(seen["key"]), self._unscale)
+            return Feature(name, (TREES,), value=number)
         if math.isnan(number) and not at:
             return Feature(f"{field} is missing", (field,))
         text = value_text(self._data, at) if at else f"{number:.0f}"
@@ -74,6 +80,10 @@ class Traced:
             return _between_edges(field, number, rule.edges)
         # A linear field's sighting has the scaled number, but its crosses bucket the one given.
         return _log_bucket(field, float(text) if rule.kind == "linear" else number)
+
+    def _unscale(self, field: str, number: float) -> float:
+        rule = settings_of(field, self._features)
+        return number * rule.scale + rule.mean
 
 
 def settings_of(field: str, features: FeatureSettings) -> FieldSettings:

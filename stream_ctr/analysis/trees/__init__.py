@@ -1,0 +1,1 @@
+"""Boosted trees whose leaves become features of a new model."""
