@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.analysis.reading import Logs, read_labelled
 from stream_ctr.backfill.logs import Piece
+from stream_ctr.backfill.run import OnBatch
 from stream_ctr.compiled.jit import kernel
 from stream_ctr.config import ModelSettings
 from stream_ctr.errors import InputError
@@ -30,7 +31,7 @@ CELL = np.dtype([("key", "u4"), ("number", "f4"), ("field", "u4")])
 class Dataset:
     examples: Examples  # all have a label
     # These are empty unless it was loaded `by_field`.
-    fields: list[str]  # with "position", if there is one
+    fields: list[str]  # with "position" and "trees", if there are any
     terms: Records
     cells: Records  # row after row
     cell_counts: NDArray[np.int32]
@@ -77,7 +78,12 @@ class Dataset:
 
 
 def load_dataset(
-    logs: Logs, settings: ModelSettings, *, by_field: bool = False, most_rows: int | None = None
+    logs: Logs,
+    settings: ModelSettings,
+    *,
+    by_field: bool = False,
+    most_rows: int | None = None,
+    on_batch: OnBatch = lambda *_: None,
 ) -> tuple[Dataset, dict[str, Any]]:
     """With the figures of `read_labelled`. Reading stops at `most_rows`, or at MOST_BYTES."""
     builder = _Builder(by_field)
@@ -85,7 +91,11 @@ def load_dataset(
     def has_enough() -> bool:
         return builder.size >= MOST_BYTES or builder.rows >= (most_rows or np.inf)
 
-    read = read_labelled(logs, settings, builder.add, inspect=by_field, has_enough=has_enough)
+    def add(piece: Piece, encoded: Encoded) -> None:
+        builder.add(encoded)
+        on_batch(piece, encoded)
+
+    read = read_labelled(logs, settings, add, inspect=by_field, has_enough=has_enough)
     dataset = builder.finish().take(slice(most_rows))
     if builder.size >= MOST_BYTES:
         read["warnings"].append(
@@ -107,7 +117,7 @@ class _Builder:
         self._fields: dict[str, int] = {}
         self._buffers = [bytearray() for _ in self._TYPES]  # which grow without a second copy
 
-    def add(self, _: Piece, encoded: Encoded) -> None:
+    def add(self, encoded: Encoded) -> None:
         nothing = np.empty(0, np.int32)
         parts = self._describe(encoded) if self._by_field else (nothing, nothing, nothing)
         batch = Dataset(encoded.examples, list(self._fields), *parts)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.compiled.jit import kernel
 from stream_ctr.examples import Records
+from stream_ctr.features.forest import LARGEST_NUMBER
 
 MOST_CATEGORIES = 255
 _VALUE = np.dtype([("row", "i4"), ("key", "u4"), ("number", "f4")])
@@ -35,7 +36,7 @@ class Column(NamedTuple):
 
 
 def field_columns(dataset: Dataset) -> dict[str, Column]:
-    """Of a dataset that was loaded `by_field`. `position` has no cells, so its column is empty."""
+    """Of a dataset that was loaded `by_field`. `position` and `trees` have empty columns."""
     counts = np.bincount(dataset.cells["field"], minlength=len(dataset.fields))
     edges, values = np.concatenate(([0], counts.cumsum())), np.empty(len(dataset.cells), _VALUE)
     _sort_by_field(dataset.cells, dataset.cell_counts, edges.copy(), values)
@@ -75,7 +76,7 @@ class MatrixLayout(NamedTuple):
         for index, name in enumerate(self.fields):
             if (column := columns.get(name)) is None:
                 continue
-            values: NDArray[Any] = column.numbers
+            values: NDArray[Any] = column.numbers.clip(-LARGEST_NUMBER, LARGEST_NUMBER)
             if (known := self.categories.get(name)) is not None:
                 places = known.searchsorted(column.keys).clip(max=len(known) - 1)
                 values = np.where(known[places] == column.keys, places, np.nan)
