@@ -4,6 +4,7 @@ import random
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -20,6 +21,7 @@ from stream_ctr.features.plan import make_plan
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.scoring.kernel import score_request
 from tests.events import traffic, write_log
+from tests.http_tools import serving
 from tests.live_tools import HOUR_MS, Site, now_ms
 from tests.logs import cli, cli_json
 from tests.store_tools import wait_until
@@ -112,7 +114,7 @@ def test_scores_are_those_of_training_and_are_explained_by_leaves(logs):
     assert not listed["numbers"]
 
 
-def test_a_scorer_needs_no_lightgbm(logs):
+def test_a_scorer_needs_no_lightgbm_and_http_agrees(logs):
     script = (
         "import sys; sys.modules['lightgbm'] = None; from stream_ctr import Scorer\n"
         f"with Scorer.open('stream-ctr.db') as s: print(s.rank({USER}, {ITEMS})[0].score)"
@@ -120,6 +122,10 @@ def test_a_scorer_needs_no_lightgbm(logs):
     with Scorer.open("stream-ctr.db") as scorer:
         wanted = scorer.rank(USER, ITEMS)[0].score
     assert float(subprocess.check_output([sys.executable, "-c", script])) == wanted
+    with serving(Path("stream-ctr.db").absolute()) as server:
+        assert (
+            server.ok("/v1/rank", {"context": USER, "items": ITEMS})["ranked"][0]["score"] == wanted
+        )
 
 
 def test_promotion_between_models_with_and_without_trees_compiles_nothing(logs):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.analysis.matrix import MOST_CATEGORIES, Column, MatrixLayout, field_columns
+from stream_ctr.analysis.selection.serials import is_serial
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import FeatureSettings, suggest
 from stream_ctr.errors import ConfigError, InputError
@@ -23,7 +24,7 @@ _ID_NAME = re.compile(
     r"[._-](ids?|uuid|guid|sku)$|(user|item|ad|product|session|order|request)ids?$"
 )
 _FOLLOWS_TIME = 0.9  # a rank correlation
-_ID_SIZE = 100_000  # whole numbers this large that hardly ever repeat are ids
+_ID_SIZE = 1e9  # whole numbers this large that hardly ever repeat are ids
 _LONGEST_LABEL = 60
 
 
@@ -111,9 +112,11 @@ def _flaw(name: str, column: Column, rows: int) -> str | None:
     if not column.is_numeric:
         return None
     ranks = (counts.cumsum() - counts / 2)[places]
-    if len(ranks) > 10 and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _FOLLOWS_TIME:
+    follows_time = (
+        len(ranks) > 10 and abs(np.corrcoef(ranks, range(len(ranks)))[0, 1]) > _FOLLOWS_TIME
+    )
+    distinct = len(np.unique(column.keys))
+    if follows_time or is_serial(numbers, distinct):
         return "a serial number or a time"
-    are_large_and_whole = np.median(np.abs(values)) >= _ID_SIZE and (values == values.round()).all()
-    if are_large_and_whole and len(np.unique(column.keys)) >= 0.95 * len(numbers):
-        return "an id"
-    return None
+    is_id = np.median(np.abs(values)) >= _ID_SIZE and distinct >= 0.95 * len(numbers)
+    return "an id" if is_id else None
