@@ -84,11 +84,9 @@ def boost(inputs: Inputs, fit: Dataset, check: Dataset, trees: int, leaves: int)
     settings = _SETTINGS | {"num_leaves": leaves, "max_depth": depth}
 
     def table(data: Dataset, matrix: Matrix, rows: Any, **more: Any) -> Any:
-        weights = data.examples.rows["weight"][rows]
         return lightgbm.Dataset(
             matrix[rows],
             data.labels[rows].copy(),
-            weight=np.where(weights > 0, weights, 1),
             categorical_feature=inputs.layout.categorical,
             params=settings,
             **more,
@@ -116,7 +114,7 @@ def boost(inputs: Inputs, fit: Dataset, check: Dataset, trees: int, leaves: int)
         booster = lightgbm.train(settings, own, trees, [later], callbacks=[stop])
         signs = np.where(check.labels[chosen[1]], -1, 1)
         before, after = (
-            np.average(np.logaddexp(0, signs * (starts[1] + added)), weights=later.get_weight())
+            np.logaddexp(0, signs * (starts[1] + added)).mean()
             for added in (0, _logits(booster, slices[1][1][chosen[1]]))
         )
         if after < before and booster.feature_importance().any():
