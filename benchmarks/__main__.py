@@ -11,11 +11,13 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     estimator,
+    forgetting,
     latency,
     live,
     memory,
     rank,
     replay,
+    sampling,
     service,
     sizing,
     switching,
@@ -34,10 +36,14 @@ BENCHMARKS = {
     "estimator": estimator,
     "sizing": sizing,
     "tune": tune,
+    "sampling": sampling,
+    "forgetting": forgetting,
 }
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]
-DEFAULTS = [name for name in BENCHMARKS if name not in ("memory", "sizing")]
+DEFAULTS = [
+    name for name in BENCHMARKS if name not in ("memory", "sizing", "sampling", "forgetting")
+]
 
 
 def parse_arguments() -> argparse.Namespace:

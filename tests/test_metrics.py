@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_ctr.learner.logit import LARGEST_LOGIT, sigmoid
+from stream_ctr.learner.logit import LARGEST_LOGIT, softmax
 from stream_ctr.learner.metrics import Metrics
 
 
@@ -63,6 +63,6 @@ def test_figures_that_need_a_label_not_yet_seen_are_none(labels, known):
 
 
 def test_the_surest_predictions_give_finite_figures_when_wrong():
-    figures = metrics_of([sigmoid(LARGEST_LOGIT), sigmoid(-LARGEST_LOGIT)], [0, 1]).figures()
+    figures = metrics_of([softmax([sign * LARGEST_LOGIT], 1) for sign in (1, -1)], [0, 1]).figures()
     assert figures["log_loss"] == pytest.approx(LARGEST_LOGIT, rel=0.01)
     assert figures["auc"] == 0

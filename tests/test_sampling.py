@@ -211,3 +211,18 @@ def test_the_estimator_takes_a_frames_weights():
     assert many.predict_proba_one({"a": "x"}) == single.predict_proba_one({"a": "x"})
     with pytest.raises(RequestError, match="3 rows, but 2 weights"):
         many.learn_many(frame, labels, [1, 2])
+
+
+def test_tuning_and_the_report_honour_sampling():
+    log = write_table("log.csv", labelled_rows(3000))
+    config = write_text("c.toml", "[features]\nbits = 10\n[learner]\nnegative_rate = 0.05")
+    plain, sampled = (
+        cli_json("tune", log, "--label", "y", "--trials", 4, *more)["trials"]
+        for more in ((), ("--config", config))
+    )
+    assert min(trial["log_loss"] for trial in sampled) > min(trial["log_loss"] for trial in plain)
+    figures = cli_json("replay", log, "--label", "y", "--config", config)
+    cli("report")
+    page = next(Path().glob("*.html")).read_text()
+    assert "Over 3,000 impressions" in page
+    assert f"{figures['positives'] / 3000:.2%}" in page

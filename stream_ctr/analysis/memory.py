@@ -29,7 +29,7 @@ class Memory:
             self._forgotten_to = max(self._forgotten_to, int(np.median(seen["ts"][:_OLDEST])))
         latest = int(np.median(seen["ts"][-_OLDEST:])) if len(seen) else 0
         self.learned_to = max(state.backfill.ends_at, latest)
-        self._has_every_id = len(seen) >= state.counters.learned
+        self._has_every_id = len(seen) >= state.counters.predicted
         self._first_new_line, self._is_edited = 0.0, False
         self.untraceable = 0  # rows that could be learned ones, moved to another file
 

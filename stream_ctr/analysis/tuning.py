@@ -129,7 +129,9 @@ class _Search:
 
     def _try(self, settings: LearnerSettings, course: _Course) -> tuple[Trial, Learner]:
         table = np.zeros((self._slots + 1, WIDTH * len(self._present.outcome_names)))
-        learner = Learner(settings, table, (0, 0, 0))
+        # Sampling and the half-life are not searched, and stay as they are.
+        whole = self._present.model_copy(update=settings.model_dump(include=set(NAMES)))
+        learner = Learner(whole, table, (0, 0, 0))
         learner.learn(course.warm_up.examples)
         losses = Metrics().add(learner.learn(course.judged.examples), course.judged.labels).losses
         nonzero = int(np.count_nonzero(np.abs(table[:, Z::WIDTH]) > settings.l1))
