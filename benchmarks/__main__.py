@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     estimator,
+    exploration,
     forgetting,
     latency,
     live,
@@ -21,6 +22,7 @@ from benchmarks import (
     service,
     sizing,
     switching,
+    trees,
     tune,
 )
 from benchmarks.report import BenchmarkError, Table, describe_machine, progress, render
@@ -38,11 +40,15 @@ BENCHMARKS = {
     "tune": tune,
     "sampling": sampling,
     "forgetting": forgetting,
+    "exploration": exploration,
+    "trees": trees,
 }
 ACCURACY = "accuracy"  # reads given logs, where the others generate theirs
 NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [
-    name for name in BENCHMARKS if name not in ("memory", "sizing", "sampling", "forgetting")
+    name
+    for name in BENCHMARKS
+    if name not in ("memory", "sizing", "sampling", "forgetting", "exploration")
 ]
 
 
@@ -67,14 +73,16 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--events should be at least 1000")
     if ACCURACY in arguments.names and arguments.data is None:
         parser.error(f"{ACCURACY} needs --data FOLDER, {accuracy.FOLDER_HELP}")
-    if ACCURACY not in arguments.names and arguments.data is not None:
-        parser.error(f"--data is only for {ACCURACY}")
+    if arguments.data is not None and not {ACCURACY, "trees"} & {*arguments.names}:
+        parser.error(f"--data is only for {ACCURACY} and trees")
     return arguments
 
 
 def run(name: str, arguments: argparse.Namespace) -> Table:
     if name == ACCURACY:
         return accuracy.run(arguments.data)
+    if name == "trees":
+        return trees.run(arguments.events or trees.EVENTS, arguments.data)
     return BENCHMARKS[name].run(arguments.events or BENCHMARKS[name].EVENTS)
 
 

@@ -74,7 +74,12 @@ def monitored(site, on_learned=None, **settings):
 
 
 def test_a_hold_fails_readiness_alone_and_every_metric_is_given(services):
-    site = Site(services, topic_config={"retention.ms": str(100 * HOUR_MS)}, **QUICK)
+    site = Site(
+        services,
+        topic_config={"retention.ms": str(100 * HOUR_MS)},
+        learner_outcomes=["click"],
+        **QUICK,
+    )
     impressions, clicks = past_traffic(3000)
     for event in impressions:
         event["served"] = {"score": 0.2}

@@ -44,7 +44,7 @@ def listed(*flags):
 def test_the_strongest_common_weights_are_listed_with_their_support():
     rows = shop(22)
     support, clicks, weight = by_hand(rows)
-    for field in ("item", "context.user"):
+    for field in ("item", "context.user", "user"):
         names = [name for name in weight if support[name] >= 15 and field in name]
         names.sort(key=lambda name: (-abs(weight[name]), name))
         found = listed("--top", 40, "--min-support", 15, "--field", field)

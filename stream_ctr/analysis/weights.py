@@ -21,6 +21,7 @@ from stream_ctr.examples import UNLABELLED
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.features.forest import TREES, read_forest
 from stream_ctr.features.plan import lineage
+from stream_ctr.features.shapes import SIDES
 from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.logit import LARGEST_LOGIT
 from stream_ctr.scoring.mirror import Mirror
@@ -112,12 +113,16 @@ def named_weights(
 
 def _check_fields(served: Served, fields: Sequence[str]) -> set[str]:
     wanted, known = {fold_case(field) for field in fields}, served.vocabulary.known
-    if known is not None:
-        possible = {above for name in known | _stand_ins(served) for above in lineage(name)}
-        for field in sorted(wanted - possible):
+    if known is None:
+        return wanted | {f"{side}.{field}" for field in wanted for side in SIDES}
+    possible = {above for name in known | _stand_ins(served) for above in lineage(name)}
+    found: set[str] = set()
+    for field in sorted(wanted):
+        if not (meant := {field} & possible or {f"{side}.{field}" for side in SIDES} & possible):
             advice = suggest(field, sorted(possible))
             raise ConfigError(f"--field: the model has no field {field!r}. {advice}")
-    return wanted
+        found |= meant
+    return found
 
 
 def _stand_ins(served: Served) -> set[str]:

@@ -169,7 +169,8 @@ class Run:
         if np.count_nonzero(labels != UNLABELLED) >= ENOUGH_ROWS:
             # Only `check` tells of constants: a log's first rows often share a day or an hour.
             suspects = find_suspects(profile_fields([sample], labels))
-            self._warn(*(suspect.message for suspect in suspects if suspect.kind != "constant"))
+            untold = ("constant",) if self._committer else ("constant", "no item fields")
+            self._warn(*(suspect.message for suspect in suspects if suspect.kind not in untold))
 
     def _read(
         self, log: Log, *, from_start: bool

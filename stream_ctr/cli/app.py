@@ -24,6 +24,7 @@ from stream_ctr.cli.status import status
 from stream_ctr.cli.threshold import threshold
 from stream_ctr.cli.topics import topics
 from stream_ctr.cli.train import JOIN_HELP, train
+from stream_ctr.cli.trees import trees
 from stream_ctr.cli.tune import tune
 from stream_ctr.cli.weights import weights
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError
@@ -37,7 +38,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo, check, replay, train, serve, status, resume),
-    *(explain, weights, evaluate, tune, select, threshold, report),
+    *(explain, weights, evaluate, tune, select, threshold, report, trees),
     *(models, snapshot, promote, rollback, export, import_, delete),
     *(simulate, topics),
 ):

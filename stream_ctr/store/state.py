@@ -206,6 +206,10 @@ def state_sections(state: State, *, whole: bool) -> dict[str, bytes]:
 def parse_state(sections: Mapping[str, memoryview], before: State | None = None) -> State:
     state = State.parse(sections["state"])
     if forest := before.settings.features.forest if before else bytes(sections.get("forest", b"")):
+        if before is None:
+            from stream_ctr.features.forest import read_forest  # most models have no use for it
+
+            read_forest(forest)  # so that damage is found now, and a scorer keeps its last version
         features = state.settings.features.with_forest(forest)
         state.settings = state.settings.model_copy(update={"features": features})
     return state
