@@ -68,7 +68,7 @@ services:
     depends_on:
       topics: {condition: service_completed_successfully}
 
-  trainer:
+  trainer: &trainer
     <<: *stream-ctr
     command: [train, --metrics-host, 0.0.0.0, --metrics-port, "9100"]
     depends_on:
@@ -77,6 +77,12 @@ services:
     healthcheck:
       <<: *readiness
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9100/readyz')"]
+
+  worker:
+    <<: *trainer
+    command: [join, --metrics-host, 0.0.0.0, --metrics-port, "9100"]
+    deploy:
+      replicas: 0  # until compose.workers.yaml is given too
 
   scorer:
     <<: *stream-ctr

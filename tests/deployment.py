@@ -43,8 +43,9 @@ def compose_processes():
 def manifests():
     return [
         manifest
-        for name in read_yaml("kubernetes/kustomization.yaml")["resources"]
-        for manifest in yaml.safe_load_all((DEPLOY / "kubernetes" / name).read_text())
+        for listing in sorted(DEPLOY.glob("kubernetes/**/kustomization.yaml"))
+        for name in read_yaml(listing)["resources"]
+        for manifest in yaml.safe_load_all((listing.parent / name).read_text())
     ]
 
 

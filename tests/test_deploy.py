@@ -49,6 +49,23 @@ def test_compose_accepts_its_file_and_finds_what_it_mounts():
     assert [name for name in sources if name[0] == "." and not (DEPLOY / name).exists()] == []
 
 
+def test_workers_are_off_until_asked_for_and_then_share_the_trainers_settings():
+    for processes in (deployment.compose_processes(), deployment.kubernetes_processes()):
+        assert "STREAM_CTR_EXAMPLES_TOPIC" not in processes["trainer"].variables
+    files = "--file", DEPLOY / "compose.yaml", "--file", DEPLOY / "compose.workers.yaml"
+    services = yaml.safe_load(validator("compose", *files, "config"))["services"]
+    assert services["trainer"]["environment"] == services["worker"]["environment"]
+    assert services["worker"]["environment"]["STREAM_CTR_EXAMPLES_TOPIC"]
+    plain = deployment.compose_services()
+    assert services["worker"]["deploy"]["replicas"] > plain["worker"]["deploy"]["replicas"] == 0
+
+    (patch,) = read_yaml("kubernetes/workers/kustomization.yaml")["patches"]
+    (added,) = yaml.safe_load(patch["patch"])["spec"]["template"]["spec"]["containers"]
+    trainer, worker = (deployment.containers()[name] for name in (added["name"], "worker"))
+    assert sorted(map(str, trainer["env"] + added["env"])) == sorted(map(str, worker["env"]))
+    assert trainer["args"][1:] == worker["args"][1:]
+
+
 def test_compose_pins_its_images_and_publishes_only_on_loopback():
     services = deployment.compose_services().values()
     assert {port.split(":")[0] for each in services for port in each.get("ports", [])} == {
@@ -62,7 +79,10 @@ def test_compose_pins_its_images_and_publishes_only_on_loopback():
 def test_prometheus_and_the_health_checks_use_the_ports_that_compose_listens_on():
     services = deployment.compose_services()
     for job in read_yaml("prometheus/prometheus.yml")["scrape_configs"]:
-        name, port = job["static_configs"][0]["targets"][0].split(":")
+        if "dns_sd_configs" in job:
+            name, port = job["dns_sd_configs"][0]["names"][0], job["dns_sd_configs"][0]["port"]
+        else:
+            name, port = job["static_configs"][0]["targets"][0].split(":")
         given = parse(services[name]["command"])
         assert int(port) == given.get("port", given.get("metrics_port"))
         assert f":{port}/readyz" in services[name]["healthcheck"]["test"][-1]
@@ -77,7 +97,9 @@ def test_the_manifests_fit_the_schemas_of_kubernetes():
     assert load_config(DEPLOY / "kubernetes" / "config.toml", {}).kafka.dead_letter_topic
 
 
-@pytest.mark.parametrize(("name", "flag"), [("trainer", "metrics_port"), ("scorer", "port")])
+@pytest.mark.parametrize(
+    ("name", "flag"), [("trainer", "metrics_port"), ("worker", "metrics_port"), ("scorer", "port")]
+)
 def test_pods_are_probed_on_the_port_that_they_listen_on(name, flag):
     container = deployment.containers()[name]
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}

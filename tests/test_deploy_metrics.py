@@ -91,12 +91,13 @@ def test_every_selected_series_is_exposed(services, redis_url, start):
     served = {"served": {"score": 0.2, "version": "1"}}
     publish(services.kafka, f"{prefix}-impressions", [event | served for event in impressions])
 
-    learning, held, scoring = free_port(), free_port(), free_port()
+    learning, held, working, scoring = (free_port() for _ in range(4))
     metrics = "--metrics-host", "127.0.0.1", "--metrics-port"
     no_clicks = "--model", "held", "--clicks-topic", make_topic(services.kafka)
     processes = [
         start_service("trainer", *metrics, learning),
         start_service("trainer", *metrics, held, *no_clicks),
+        start_service("worker", *metrics, working, "--examples-topic", f"{prefix}-examples"),
         start_service("scorer", "--host", "127.0.0.1", "--port", scoring, "--cache", "model.cache"),
     ]
     queries = "\n".join([*deployment.alert_rules().values(), *deployment.dashboard_queries()])
@@ -111,4 +112,5 @@ def test_every_selected_series_is_exposed(services, redis_url, start):
         if series and not ranker:
             ranker = start([sys.executable, DEPLOY / "ranker.py", f"http://127.0.0.1:{scoring}"])
         series += scrape("stream-ctr-trainer", learning) + scrape("stream-ctr-trainer", held)
+        series += scrape("stream-ctr-worker", working)
         missing = {selector for selector in missing if not is_exposed(selector, series)}

@@ -1,4 +1,4 @@
-"""A trainer's /metrics, /healthz and /readyz, and `status --watch`, on a real Kafka and Redis."""
+"""/metrics, /healthz and /readyz of trainers and workers, and `status --watch`, on real servers."""
 
 import signal
 import socket
@@ -16,10 +16,17 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_ctr.errors import ConfigError, StoppedError
-from stream_ctr.monitoring.table import MODEL_METRICS, PROCESS_METRICS, TRAINER_METRICS
+from stream_ctr.monitoring.table import (
+    MODEL_METRICS,
+    PROCESS_METRICS,
+    TRAINER_METRICS,
+    WORKER_METRICS,
+)
+from stream_ctr.sources.kafka_group import KafkaGroup
 from stream_ctr.store import open_store
 from stream_ctr.training import live, vitals
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.scale.working import work
 from stream_ctr.training.watch import watch
 from tests.events import command, replay_events, traffic
 from tests.live_tools import HOUR_MS, QUICK, Site, past_traffic
@@ -103,6 +110,36 @@ def test_a_hold_fails_readiness_alone_and_every_metric_is_given(services):
         assert 0 < site.status()["lag"]["records"]["impressions"] <= 3000
         for metric in (*MODEL_METRICS, *TRAINER_METRICS, *PROCESS_METRICS):
             assert metric.name.removeprefix("stream_ctr_") in metrics
+
+
+def test_a_worker_is_ready_once_in_its_group_and_gives_its_own_metrics(services, monkeypatch):
+    site = Site(services, partitions=(3, 1))
+    site.send(*past_traffic(500))
+    config = site.config(kafka_examples_topic=f"{site.shown}-examples")
+    worker, runtime, may_join = Endpoints(), Runtime(), threading.Event()
+    share = KafkaGroup.share
+    monkeypatch.setattr(KafkaGroup, "share", lambda group: may_join.wait() and share(group))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work, config, metrics_at=("127.0.0.1", worker.port), runtime=runtime)
+        try:
+            worker.wait_for("/readyz", 503, "Joining the group.")
+            assert worker.get("/healthz")[0] == 200
+            with monkeypatch.context() as patch:
+                patch.setattr(vitals, "STUCK_SECONDS", 0.1)
+                worker.wait_for("/healthz", 503, "stuck")
+            may_join.set()
+            eventually(lambda: worker.metrics().get("worker_records_total") == 500)
+            eventually(lambda: worker.metrics()["worker_lag_records"] == 0)
+            assert worker.get("/readyz") == worker.get("/healthz") == (200, "ok\n")
+            metrics = worker.metrics()
+        finally:
+            may_join.set()
+            runtime.stopping = True
+    own = {metric.name.removeprefix("stream_ctr_") for metric in WORKER_METRICS}
+    ours = {name for name in metrics if not name.startswith("process_")}
+    assert ours == own | {"kafka_problem", "store_problem"}
+    assert (metrics["worker_partitions"], metrics["worker_orders_total"]) == (3, 0)
+    assert metrics["worker_bytes_total"] == running.result()["worker"]["bytes"] > 0
 
 
 def test_a_stuck_loop_fails_liveness_but_neither_quiet_nor_compiling_does(services, monkeypatch):

@@ -2,6 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [topics.yaml, trainer.yaml, scorer.yaml]
+# components: [workers]  # for more traffic than one trainer can read
 
 images:
   - name: stream-ctr

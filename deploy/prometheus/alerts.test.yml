@@ -237,3 +237,29 @@ tests:
       - expr: *firing
         eval_time: 35m
         exp_samples: [{labels: '{alertname="StreamCtrRequestsSlow"}', value: 1}]
+
+  - name: a worker is idle, then keeps up, and then stalls
+    interval: 1m
+    input_series:
+      - *active
+      - *scorer
+      - {series: 'stream_ctr_worker_records_total{instance="w1", model="m"}', values: 0x20 60000+60000x19 1200000x30}
+      - {series: 'stream_ctr_worker_lag_records{instance="w1", model="m"}', values: 0x20 5000x19 65000+60000x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 50m, exp_samples: []}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples: [{labels: '{alertname="StreamCtrWorkerBehind"}', value: 1}]
+
+  - name: blocks are ordered once, and later over and over
+    interval: 1m
+    input_series:
+      - *active
+      - *scorer
+      - {series: 'stream_ctr_worker_orders_total{instance="w1", model="m"}', values: 0x4 3x35 4+1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 40m, exp_samples: []}
+      - expr: *firing
+        eval_time: 75m
+        exp_samples: [{labels: '{alertname="StreamCtrBlocksSentAgain"}', value: 1}]

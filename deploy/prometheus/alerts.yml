@@ -61,6 +61,19 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The trainer of {{ $labels.model }} reports {{ $labels.kind }}."}
 
+  - name: stream-ctr-workers
+    rules:
+      - alert: StreamCtrWorkerBehind
+        expr: stream_ctr_worker_lag_records / rate(stream_ctr_worker_records_total[5m]) > 120
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has over 2 minutes of impressions to encode."}
+      - alert: StreamCtrBlocksSentAgain
+        expr: sum by (model) (increase(stream_ctr_worker_orders_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "The trainer of {{ $labels.model }} keeps asking for blocks again."}
+
   - name: stream-ctr-quality
     rules:
       - alert: StreamCtrDrift

@@ -7,7 +7,7 @@ scrape_configs:
       - role: pod
     relabel_configs:
       - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name]
-        regex: stream-ctr-(trainer|scorer)
+        regex: stream-ctr-(trainer|scorer|worker)
         action: keep
       - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name]
         target_label: job

@@ -4,7 +4,7 @@ global:
 
 rule_files: [alerts.yml]
 
-# The alerts and the dashboard know the processes by these two job names.
+# The alerts and the dashboard know the processes by these job names.
 scrape_configs:
   - job_name: stream-ctr-trainer
     static_configs:
@@ -12,3 +12,6 @@ scrape_configs:
   - job_name: stream-ctr-scorer
     static_configs:
       - targets: ["scorer:8080"]
+  - job_name: stream-ctr-worker  # no targets without compose.workers.yaml
+    dns_sd_configs:
+      - {names: [worker], type: A, port: 9100}
