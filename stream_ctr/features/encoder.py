@@ -56,7 +56,7 @@ class Encoder:
         page_items = MAX_PAGE_ITEMS if shape.items else 0
         self._work = make_workspace(self._plan, problems.MAX_RECORD_BYTES, page_items)
         room = BATCH_FEATURES + ROOM + (MAX_PAGE_FEATURES if shape.items else 0)
-        self._rows = np.empty(_BATCH_ROWS + page_items, EXAMPLE)
+        self._rows = np.zeros(_BATCH_ROWS + page_items, EXAMPLE)  # their padding is published
         self._slots = np.empty(room, np.uint32)
         self._values = np.empty(room, np.float64)
 

@@ -198,9 +198,17 @@ def _check(block: Block, bits: int) -> None:
         and np.isin(list(block.rejects), block.offsets).all()
         and [int(column.sum(dtype=np.int64)) for column in block.sizes.T] == totals
         and [features.sum(), counts[1].sum()] == totals[1:]
+        and _are_split_alike(block.sizes, features, SLOTS)
+        and _are_split_alike(block.sizes, counts[1], VALUES)
         and min(each.min(initial=0) for each in counts) >= 0
         and features.max(initial=0) <= MAX_FEATURES
         and slots.max(initial=0) < 1 << bits
         and np.isfinite(values).all()
     ):
         raise ValueError("its parts do not agree")
+
+
+def _are_split_alike(sizes: NDArray[np.uint32], of_rows: NDArray[np.int64], column: int) -> bool:
+    """Else a split or a merge would part a row from its features."""
+    edges = np.append(0, of_rows.cumsum())[sizes[:, ROWS].cumsum(dtype=np.int64)]
+    return np.array_equal(edges, sizes[:, column].cumsum(dtype=np.int64))
