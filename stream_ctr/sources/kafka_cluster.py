@@ -14,7 +14,7 @@ from stream_ctr.config import KafkaSettings, suggest
 from stream_ctr.errors import ConfigError, UnavailableError
 from stream_ctr.sources.kafka_connection import ANSWER_MS, connect
 from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
-from stream_ctr.sources.topics import Extent, Reader
+from stream_ctr.sources.topics import Extent, MissingTopicError, Reader
 
 _RETRY_SECONDS = 1.0  # rides out a change of leader
 _CREATION_MS = 30_000
@@ -174,7 +174,7 @@ class KafkaCluster:
             return UnavailableError(f"Kafka is still creating the topic {topic!r}.")
         # Nothing resembles an empty name, so its suggestion is the list of topics.
         hints = dict.fromkeys([suggest(topic, known), suggest("", known)])
-        return ConfigError(
+        return MissingTopicError(
             f"Kafka at {self._settings.servers} has no topic {topic!r}. {' '.join(hints)}"
         )
 

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.errors import ConfigError
+
 
 class Fetched(NamedTuple):
     """Consecutive committed records of one partition."""
@@ -22,6 +24,10 @@ class Extent(NamedTuple):
 
     topic_id: str  # changes when the topic is deleted and made again
     ends: dict[int, int]  # each partition's high watermark, which includes open transactions
+
+
+class MissingTopicError(ConfigError):
+    """Its message lists the topics that there are."""
 
 
 class OutOfRangeError(Exception):
@@ -53,7 +59,7 @@ class Cluster(Protocol):
     def reader(self, topic: str) -> Reader: ...
 
     def extent(self, topic: str) -> Extent:
-        """Ask afresh. A missing topic is a `ConfigError` that lists the topics; none is made."""
+        """Ask afresh. Raises `MissingTopicError` rather than make the topic."""
 
     def starts(self, topic: str) -> dict[int, int]:
         """The oldest offset that each partition still holds."""

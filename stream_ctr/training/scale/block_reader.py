@@ -16,7 +16,7 @@ from stream_ctr.errors import ConfigError
 from stream_ctr.sources.topics import Cluster, Extent, Fetched, OutOfRangeError
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.scale.blocks import Assembly, Block, ForeignBlockError, Recipe
-from stream_ctr.training.scale.orders import Orders, examples_retention
+from stream_ctr.training.scale.orders import Orders, examples_retention, outlasting_deletion
 
 logger = logging.getLogger(__name__)
 
@@ -109,16 +109,19 @@ class BlockReader:
                 own.waiting_since = own.last_hope = None
             elif own.waiting_since is None:
                 own.waiting_since = now
-            elif own.last_hope is None and abs(now - own.waiting_since) > PATIENCE:
-                self._set_last_hope(number, own)
             elif own.last_hope is not None and own.read_to >= own.last_hope:
                 self._give_up_on(number, own)
+            elif abs(now - own.waiting_since) > PATIENCE:
+                self._set_last_hope(number, own)
+                own.waiting_since = now
         self._orders.place({n: own.wanted for n, own in self._partitions.items() if own.is_ordered})
 
     def _set_last_hope(self, number: int, own: _Partition) -> None:
+        """Asked again while we wait, as the topic may be lost or cut short before we get there."""
         extent = self._make_topic()
         if extent.topic_id == self._position.topic_id:
-            own.last_hope = extent.ends[number]
+            end = extent.ends.get(number, 0)
+            own.last_hope = end if own.last_hope is None else min(own.last_hope, end)
         else:
             self.seek({number: each.wanted for number, each in self._partitions.items()})
 
@@ -145,19 +148,20 @@ class BlockReader:
 
     def _make_topic(self) -> Extent:
         retention = examples_retention(self._settings.join)
-        self._cluster.provide(self._topic, max(self._partitions, default=0) + 1, retention)
-        return self._cluster.extent(self._topic)
+        with outlasting_deletion(self._topic):
+            self._cluster.provide(self._topic, max(self._partitions, default=0) + 1, retention)
+            return self._cluster.extent(self._topic)
 
     def _open(self) -> None:
         extent, position = self._make_topic(), self._position
-        starts = self._cluster.starts(self._topic)
+        with outlasting_deletion(self._topic):
+            starts = self._cluster.starts(self._topic)
         if extent.topic_id != position.topic_id:
             position.topic_id, position.offsets = extent.topic_id, {}
         for number, own in self._partitions.items():
-            stored = position.offsets.get(number, 0)
-            own.read_to = (
-                stored if starts[number] <= stored <= extent.ends[number] else starts[number]
-            )
+            # Another process may just have made the topic again, with fewer partitions.
+            stored, start = position.offsets.get(number, 0), starts.get(number, 0)
+            own.read_to = stored if start <= stored <= extent.ends.get(number, 0) else start
         self._reader.seek({number: own.read_to for number, own in self._partitions.items()})
         self._is_open = True
 
@@ -170,14 +174,13 @@ class BlockReader:
                 whole = own.assembly.add(piece, offset)
             except ForeignBlockError as error:
                 whole, own.refused = None, str(error)
-            if whole and whole[0].start > own.wanted:
+            if whole and _leaves_gap(whole[0], own.wanted):
                 own.is_ordered = True
             elif whole:
                 block, first_piece = whole
                 own.untaken.append((block.end, first_piece))
                 if block.end > own.wanted:
-                    if block.start < own.wanted:
-                        block = block.split(int(block.offsets.searchsorted(own.wanted)))[1]
+                    block = _trimmed(block, own.wanted)
                     own.wanted, self._has_warned = block.end, False
                     own.note_progress()
                     taken += [block] if len(block.offsets) else []
@@ -188,3 +191,13 @@ class BlockReader:
         offsets = np.concatenate([np.empty(0, np.int64), *(block.offsets for block in taken)])
         stamps = np.concatenate([np.empty(0, np.int64), *(block.stamps for block in taken)])
         return Fetched(number, offsets, stamps, [], own.wanted)
+
+
+def _leaves_gap(block: Block, wanted: int) -> bool:
+    return block.start > wanted
+
+
+def _trimmed(block: Block, wanted: int) -> Block:
+    if block.start < wanted:
+        return block.split(int(block.offsets.searchsorted(wanted)))[1]
+    return block

@@ -1,12 +1,13 @@
 """How a trainer asks workers, through the store, to send blocks again."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from pydantic import Field
 
 from stream_ctr.config import HOUR, JoinSettings
 from stream_ctr.errors import UnavailableError
+from stream_ctr.sources.topics import MissingTopicError
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import ORDERS, record_of
 from stream_ctr.store.state import Count, Document
@@ -24,6 +25,15 @@ class _Standing(Document):
 def examples_retention(join: JoinSettings) -> int:
     """Blocks wait there to ripen. Any that expire are made again, so it need not cover an outage."""
     return max(HOUR, 4 * (join.window + join.grace))
+
+
+@contextmanager
+def outlasting_deletion(topic: str) -> Iterator[None]:
+    """A topic that is being deleted is there for one question and gone for the next."""
+    try:
+        yield
+    except MissingTopicError as error:
+        raise UnavailableError(f"The topic {topic!r} has just been deleted.") from error
 
 
 def read_orders(store: Store, model: str) -> dict[int, Order]:

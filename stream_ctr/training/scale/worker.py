@@ -22,7 +22,12 @@ from stream_ctr.training.handover import starting_offsets
 from stream_ctr.training.lane import reasons
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.blocks import Block, Recipe, record_sizes, write_pieces
-from stream_ctr.training.scale.orders import Order, examples_retention, read_orders
+from stream_ctr.training.scale.orders import (
+    Order,
+    examples_retention,
+    outlasting_deletion,
+    read_orders,
+)
 from stream_ctr.training.session import adopt_settings
 
 logger = logging.getLogger(__name__)
@@ -145,9 +150,11 @@ class Worker:
     def _prepare(self) -> None:
         source = self._cluster.extent(self._source)
         retention = examples_retention(self._settings.join)
-        self._limit = self._cluster.provide(self._topic, len(source.ends), retention)
+        with outlasting_deletion(self._topic):
+            self._limit = self._cluster.provide(self._topic, len(source.ends), retention)
+            topic_id = self._cluster.extent(self._topic).topic_id
         recipe = Recipe.of(self._settings, self._shape, source.topic_id)
-        mark = f"{recipe.digest} {self._cluster.extent(self._topic).topic_id}"
+        mark = f"{recipe.digest} {topic_id}"
         self._ends = source.ends
         if mark != self._mark:
             self._encoder = Encoder(self._settings.features, self._shape)
