@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
@@ -12,8 +13,10 @@ from stream_ctr.scoring import mirror
 from stream_ctr.store import catalog
 from stream_ctr.store.lease import EXPIRY, HOLDER, Pulse
 from stream_ctr.training.model import Model
+from stream_ctr.training.scale import block_reader, worker
+from tests.simulator.broker import EXAMPLES
 from tests.simulator.checkers import ViolationError
-from tests.simulator.simulation import Simulation, simulate, wait_until
+from tests.simulator.simulation import Simulation, has_workers, simulate, wait_until
 from tests.simulator.store import MODEL
 
 SEEDS, SEEDS_PER_TEST = 400, 100
@@ -40,7 +43,10 @@ def test_random_faults_of_every_kind_break_no_promise(first):
         *("crash before a write", "crash after a write", "crash before a poll"),
         *("crash after a poll", "lost request", "lost reply", "write that lands late"),
         *("store outage", "rollback", "flush", "broker outage", "stall", "second trainer"),
-        "request to stop",
+        *("request to stop", "change of arrangement", "rebalance", "eviction"),
+        *("delivery by an evicted worker", "worker that joins", "worker that leaves"),
+        *("lost piece", "repeated piece", "piece that lands late", "failed delivery"),
+        *("expiry of blocks", "deletion of the examples topic"),
     }
 
 
@@ -60,8 +66,8 @@ def test_a_seed_gives_the_same_history_every_time():
     assert len({tuple(outcome.versions) for outcome in outcomes}) == 10
 
 
-def assert_noticed(violation, **options):
-    for seed in range(SEEDS):
+def assert_noticed(violation, seeds=range(SEEDS), **options):
+    for seed in seeds:
         try:
             simulate(seed, **options)
         except ViolationError as error:
@@ -98,6 +104,20 @@ def test_a_scorer_that_patches_a_stale_table_is_noticed(monkeypatch):
 def test_a_scorer_that_follows_a_new_lineage_is_noticed(monkeypatch):
     monkeypatch.setattr(mirror, "_check_lineage", lambda *_: None)
     assert_noticed("a scorer changed lineage")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "broken", "violation"),
+    [
+        (block_reader, "_trimmed", lambda block, _: block, "impressions are miscounted"),
+        (block_reader, "_leaves_gap", lambda *_: False, "impressions are miscounted"),
+        (worker, "read_orders", lambda *_: {}, "did not recover"),
+    ],
+    ids=["overlap", "gap", "orders"],
+)
+def test_blocks_taken_twice_or_missed_are_noticed(monkeypatch, module, name, broken, violation):
+    monkeypatch.setattr(module, name, broken)
+    assert_noticed(violation, filter(has_workers, range(SEEDS)))
 
 
 @pytest.fixture
@@ -221,3 +241,33 @@ def test_a_model_whose_trainer_died_before_listing_it_is_served_after_an_idle_ru
         world.start_trainer(until_caught_up=True)
         wait_until(world, lambda: not world.trainers, "the trainer did not catch up")
         assert catalog.served_model(world.store) == DEFAULT_MODEL
+
+
+def test_an_examples_topic_that_goes_just_as_it_is_made_stops_nobody(simulation):
+    with simulation.checked() as world:
+        crew, broker = world.hire_crew(), world.broker
+        crew.size, crew.share_alone = 1, 0
+        with patch.object(broker, "provide", lambda *_: None):
+            processes = crew.start_worker(), world.start_trainer()
+            world.wait(5 * SECOND)
+        assert all(each.is_alive for each in processes)
+        simulation.recover()
+
+
+def test_a_trainer_that_awaits_the_end_of_a_deleted_examples_topic_gives_up_on_it(simulation):
+    with simulation.checked() as world:
+        crew, broker = world.hire_crew(), world.broker
+        crew.size, crew.share_alone = 1, 0
+        crew.start_worker()
+        world.wait(MINUTE)
+        # The trainer is slow to be given the blocks, and then they go. Those made again are lost.
+        blocks = [partition.records for partition in broker.topics[EXAMPLES]]
+        for records in blocks:
+            unreadable = records[0]._replace(readable_at=world.scheduler.now + 9 * MINUTE)
+            records[:] = [unreadable] * 1000
+        world.start_trainer()
+        world.wait(3 * block_reader.PATIENCE)
+        broker.delete()
+        with patch.object(broker, "append", lambda *_: True):
+            world.wait(5 * SECOND)
+        simulation.recover()

@@ -14,9 +14,19 @@ from stream_ctr.training.scale import block_reader
 from stream_ctr.training.scale.working import work
 from tests.events import impression, replay_events, run_json
 from tests.kafka_tools import add_partitions, make_topic, read_all, recreate_topic
-from tests.live_tools import CLIENTS, QUICK, Site, past_traffic, transactional_producer
-from tests.logs import cli
+from tests.live_tools import (
+    CLIENTS,
+    HOUR_MS,
+    QUICK,
+    Site,
+    now_ms,
+    past_traffic,
+    transactional_producer,
+)
+from tests.logs import cli, cli_json
 from tests.store_tools import outcome
+from tests.test_holds import FAULTY, HEALTHY, break_feed
+from tests.test_outcomes import NAMES, funnel
 
 
 @pytest.fixture(autouse=True)
@@ -132,3 +142,25 @@ def test_the_commands_carry_on_from_a_backfill_with_the_models_settings(services
     assert run_json("join", *flags)["examples"] == 1500
     figures = run_json("train", *flags)
     assert (figures["learned"], figures["positives"]) == (1500, len(clicks))
+
+
+def test_a_hold_by_the_guard_goes_back_through_the_blocks_on_resume(services, topic):
+    site = Site(services, partitions=(2, 1), **QUICK)
+    with working(site, topic) as worker, site.training(kafka_examples_topic=topic) as trainer:
+        sent, _ = break_feed(site, trainer, keep=slice(0, None, 2))
+        trainer.idle(0.5)
+        assert cli_json("resume", *site.model_arguments())["action"] == "learn"
+        trainer.wait_for(learned=HEALTHY + FAULTY, positives=sent, duplicates=0, held=None)
+    assert worker.result()["worker"]["examples"] >= HEALTHY + FAULTY
+
+
+def test_two_workers_at_once_catch_up_on_a_model_of_several_outcomes(services, topic):
+    site = Site(services, partitions=(4, 2), learner_outcomes=NAMES)
+    shown, clicks, reached = funnel(4000, now_ms() - 48 * HOUR_MS)
+    site.send(shown, clicks)
+    with ThreadPoolExecutor(2) as pool:
+        done = list(pool.map(lambda name: publish_all(site, topic, kafka_client=name), CLIENTS))
+    assert sum(each["examples"] for each in done) >= 4000
+    figures = site.catch_up(kafka_examples_topic=topic)
+    assert outcome(figures) == outcome(alone(site))
+    assert figures["positives"] == sum(map(bool, reached))

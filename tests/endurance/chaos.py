@@ -11,6 +11,7 @@ from contextlib import suppress
 from stream_ctr.errors import UnavailableError
 from stream_ctr.store import open_store
 from stream_ctr.store.history import read_head, read_state
+from tests.endurance import worker_chaos
 from tests.endurance.ranker import Ranker
 from tests.endurance.rig import conclude, make_rig
 from tests.endurance.shop import Shop
@@ -88,6 +89,12 @@ def parse_arguments():
     parser.add_argument("--redis-restarts", type=int, default=5)
     parser.add_argument("--kafka-restarts", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--workers",
+        action="store_true",
+        help="instead: workers that join, leave, freeze and die under flowing traffic",
+    )
+    parser.add_argument("--rounds", type=int, default=2, help="of each fault, with --workers")
     options = parser.parse_args()
     if not 0 < options.kills >= options.redis_restarts + options.kafka_restarts:
         parser.error("there should be a kill for each restart, and at least one")
@@ -96,6 +103,8 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
+    if options.workers:
+        return worker_chaos.main(options.rounds, options.seed)
     events, kills, chance = options.events, options.kills, random.Random(options.seed)
     outages = ["redis"] * options.redis_restarts + ["kafka"] * options.kafka_restarts
     # A trainer can learn half a million around an outage, so the last kills have none.

@@ -18,28 +18,34 @@ PATIENCE_SECONDS = 180
 
 
 class Rig:
-    def __init__(self, stack, folder, services, config):
+    def __init__(self, stack, folder, services, config, **topic_config):
         self.folder, self.services, self._stack = folder, services, stack
-        self.impressions_topic = make_topic(services.kafka, 4)
-        self.clicks_topic = make_topic(services.kafka, 3)
+        self.impressions_topic = make_topic(services.kafka, 4, **topic_config)
+        self.clicks_topic = make_topic(services.kafka, 3, **topic_config)
         self.log = folder / "trainer.log"
-        self._config = folder / "config.toml"
-        self._config.write_text(config)
+        self._config = config
 
     def start(self, arguments, **options):
         process = self._stack.enter_context(subprocess.Popen(arguments, **options))
         self._stack.callback(process.kill)
         return process
 
-    def train(self, store, *flags):
+    def train(self, store, *flags, client="auto"):
         """The log then holds only this trainer's lines."""
+        rejects = "--rejects", self.folder / "rejects.jsonl"
+        return self.run("train", store, self.log, *rejects, *flags, client=client)
+
+    def run(self, name, store, log, *flags, client="auto"):
+        config = self.folder / f"{client}.toml"
+        if not config.exists():
+            config.write_text(f'{self._config}[kafka]\nclient = "{client}"\n')
         arguments = command(
-            *("train", "--kafka", self.services.kafka, "--store", store, "--config", self._config),
+            *(name, "--kafka", self.services.kafka, "--store", store, "--config", config),
             *("--impressions-topic", self.impressions_topic, "--clicks-topic", self.clicks_topic),
-            *("--rejects", self.folder / "rejects.jsonl", "--json", *flags),
+            *("--json", *flags),
         )
-        with self.log.open("w") as log:
-            return self.start(arguments, stdout=subprocess.PIPE, stderr=log)
+        with log.open("w") as lines:
+            return self.start(arguments, stdout=subprocess.PIPE, stderr=lines)
 
     def catch_up(self, store):
         trainer = self.train(store, "--until-caught-up")
@@ -60,14 +66,14 @@ class Rig:
 
 
 @contextmanager
-def make_rig(config):
+def make_rig(config, **topic_config):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-ctr-")))
         services = Services(folder / "services")
         stack.callback(services.down)
         services.up()
-        yield Rig(stack, folder, services, config)
+        yield Rig(stack, folder, services, config, **topic_config)
 
 
 def conclude(checks):

@@ -1,6 +1,7 @@
 """Runs many seeds and prints how many faults of each kind were injected, or one seed with its log."""
 
 import argparse
+import itertools
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from stream_ctr.config import SECOND
-from tests.simulator.simulation import Simulation, simulate
+from tests.simulator.simulation import Simulation, has_workers, simulate
 from tests.simulator.traffic import START
 
 
@@ -19,11 +20,15 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the seed to start from (0)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (one a core)")
     parser.add_argument("--seed", type=int, help="run only this seed, and print its log")
+    parser.add_argument("--workers", action="store_true", help="only seeds that have workers")
     arguments = parser.parse_args()
     if arguments.seed is not None:
         _run_with_log(arguments.seed)
         return 0
-    return _run_many(range(arguments.first, arguments.first + arguments.seeds), arguments.jobs)
+    seeds = filter(
+        has_workers if arguments.workers else lambda _: True, itertools.count(arguments.first)
+    )
+    return _run_many(list(itertools.islice(seeds, arguments.seeds)), arguments.jobs)
 
 
 def _run_with_log(seed: int) -> None:
@@ -42,7 +47,7 @@ def _run_with_log(seed: int) -> None:
     print(f"Seed {seed} passed.")
 
 
-def _run_many(seeds: range, jobs: int) -> int:
+def _run_many(seeds: list[int], jobs: int) -> int:
     started, totals, commits, failures = time.monotonic(), Counter(), 0, 0
     with ProcessPoolExecutor(jobs, initializer=logging.disable) as pool:
         for seed, outcome in zip(seeds, pool.map(_try, seeds, chunksize=10), strict=True):

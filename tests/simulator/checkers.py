@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_ctr.learner.formulas import WIDTH, N, Rates, Z, table_rows, weight
 from stream_ctr.scoring.served import Served
 from stream_ctr.store.frames import Frame, decode_frame
-from stream_ctr.store.history import HEAD, Head, decode_head, log_field, sequence_of
+from stream_ctr.store.history import HEAD, ORDERS, Head, decode_head, log_field, sequence_of
 from stream_ctr.store.lease import HOLDER, PULSE
 from stream_ctr.store.state import State, read_weights
 from tests.events import assert_all_accounted_for
@@ -69,7 +69,7 @@ class Checker:
         changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
         if HOLDER in changed:
             self._check_new_holder(writer, before.get(HOLDER), after.get(HOLDER))
-        if changed - {HOLDER, PULSE}:
+        if changed - {HOLDER, PULSE, ORDERS}:  # a stale order only has some blocks made again
             holder = self._owners.get(before.get(HOLDER))
             require(holder is writer, f"{writer.name} wrote while fenced out")
         if HEAD in changed:

@@ -5,21 +5,21 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from stream_ctr.errors import UnavailableError
-from stream_ctr.sources.topics import Extent, Fetched, OutOfRangeError
+from stream_ctr.sources.topics import Extent, Fetched, MissingTopicError, OutOfRangeError
+from tests.simulator.broker import Broker
 from tests.simulator.faults import Faults
 from tests.simulator.scheduler import Process
-from tests.simulator.traffic import Partition, Topic, Traffic
+from tests.simulator.traffic import Partition
 
 
 class FakeCluster:
     def __init__(
-        self, traffic: Traffic, process: Process, faults: Faults, chance: random.Random
+        self, broker: Broker, process: Process, faults: Faults, chance: random.Random
     ) -> None:
-        self._traffic, self._process, self._faults, self._chance = traffic, process, faults, chance
+        self._broker, self._process, self._faults, self._chance = broker, process, faults, chance
 
     def reader(self, topic: str) -> "FakeReader":
-        return FakeReader(self._traffic[topic], self._process, self._faults, self._chance)
+        return FakeReader(self._broker, topic, self._process, self._faults, self._chance)
 
     def extent(self, topic: str) -> Extent:
         partitions, now = self._ask(topic), self._process.scheduler.now
@@ -27,11 +27,17 @@ class FakeCluster:
             number: each.first_offset + sum(record.appended_at <= now for record in each.records)
             for number, each in partitions.items()
         }
+        extent = Extent(self._broker.id_of(topic), ends)
         self._faults.step(self._process, "after an answer from Kafka")
-        return Extent(f"id of {topic}", ends)
+        return extent
 
     def starts(self, topic: str) -> dict[int, int]:
         return {number: each.first_offset for number, each in self._ask(topic).items()}
+
+    def provide(self, topic: str, partitions: int, retention: int) -> int:
+        self._faults.reach_broker(self._process)
+        self._broker.provide(topic, partitions)
+        return self._broker.limit
 
     def retention(self, topic: str) -> None:
         return None
@@ -40,18 +46,18 @@ class FakeCluster:
         pass
 
     def _ask(self, topic: str) -> dict[int, Partition]:
-        self._faults.travel(self._process)
-        if self._faults.is_broker_down:
-            raise UnavailableError("Kafka does not answer.")
-        now = self._process.scheduler.now
-        return {n: each for n, each in enumerate(self._traffic[topic]) if each.created_at <= now}
+        self._faults.reach_broker(self._process)
+        if topic not in self._broker.topics:
+            raise MissingTopicError(f"Kafka has no topic {topic!r}.")
+        return self._broker.partitions(topic)
 
 
 class FakeReader:
     def __init__(
-        self, topic: Topic, process: Process, faults: Faults, chance: random.Random
+        self, broker: Broker, topic: str, process: Process, faults: Faults, chance: random.Random
     ) -> None:
-        self._topic, self._process, self._faults, self._chance = topic, process, faults, chance
+        self._broker, self._topic = broker, topic
+        self._process, self._faults, self._chance = process, faults, chance
         self._positions: dict[int, int] = {}
         self._paused: set[int] = set()
 
@@ -74,7 +80,10 @@ class FakeReader:
         pass
 
     def _fetch(self, number: int) -> Fetched | None:
-        partition, position = self._topic[number], self._positions[number]
+        partition = self._broker.partitions(self._topic).get(number)
+        position = self._positions[number]
+        if partition is None:
+            return None
         if not partition.first_offset <= position <= partition.end:
             raise OutOfRangeError
         start, now = position - partition.first_offset, self._process.scheduler.now

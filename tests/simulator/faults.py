@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from stream_ctr.config import SECOND
+from stream_ctr.errors import UnavailableError
 from stream_ctr.store.lease import EXPIRY
 from tests.simulator.scheduler import Crash, Process, Scheduler
 
@@ -19,8 +20,14 @@ _RISKS = {
     "before a poll": 0.015,
     "after a poll": 0.015,
     "after an answer from Kafka": 0.005,
+    "before a send": 0.01,
+    "after a send": 0.01,
+    "before a note": 0.05,
+    "after a note": 0.05,
+    "after an answer from the group": 0.015,
 }
 _LOST_MESSAGE_RISK = 0.04
+_PIECE_FATES = ("lost piece", "repeated piece", "piece that lands late", "failed delivery")
 
 Fault = Callable[[Process], bool]  # returns whether it could be injected just now
 
@@ -33,6 +40,7 @@ class Faults:
         self._scheduler, self._chance = scheduler, chance
         self._kinds: list[tuple[str, Fault]] = []
         self._message_kinds: list[str] = []
+        self._piece_kinds: list[str] = []
         self._may_crash: Callable[[], bool] = lambda: False
         self._severity = 0.0
         self.store_back_at = self.broker_back_at = 0
@@ -51,6 +59,9 @@ class Faults:
         self._message_kinds = chance.sample(messages, chance.randint(0, len(messages)))
         self._severity = chance.choice((0.5, 1.0, 2.0))
 
+    def begin_for_pieces(self) -> None:
+        self._piece_kinds = self._chance.sample(_PIECE_FATES, self._chance.randint(0, 4))
+
     def end(self) -> None:
         """Inject no more. Outages and stalls run their course."""
         self._severity = 0.0
@@ -67,24 +78,35 @@ class Faults:
         """A request takes time, in which other processes run."""
         process.pause(100 + int(self._chance.random() ** 8 * 50_000))
 
+    def reach_broker(self, process: Process) -> None:
+        self.travel(process)
+        if self.is_broker_down:
+            raise UnavailableError("Kafka does not answer.")
+
     def step(self, process: Process, step: str) -> None:
         if self._chance.random() >= self._severity * _RISKS[step]:
             return
         kind, inject = self._chance.choice(self._kinds)
         if inject(process):
-            self._note(f"{kind} {step}" if kind == "crash" else kind)
+            self.note(f"{kind} {step}" if kind == "crash" else kind)
         if not process.is_alive:
             raise Crash
         process.pause(0)
 
     def fate_of_write(self) -> str | None:
+        return self._fate(self._message_kinds)
+
+    def fate_of_piece(self) -> str | None:
+        return self._fate(self._piece_kinds)
+
+    def _fate(self, kinds: list[str]) -> str | None:
         is_lost = self._chance.random() < self._severity * _LOST_MESSAGE_RISK
-        if not is_lost or not self._message_kinds:
+        if not is_lost or not kinds:
             return None
-        self._note(kind := self._chance.choice(self._message_kinds))
+        self.note(kind := self._chance.choice(kinds))
         return kind
 
-    def _note(self, kind: str) -> None:
+    def note(self, kind: str) -> None:
         self.injected[kind] += 1
         logger.info("FAULT: %s", kind)
 

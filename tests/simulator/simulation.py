@@ -28,6 +28,10 @@ class Outcome(NamedTuple):
     versions: list[str]  # of all commits, in the order that the store accepted them
 
 
+def has_workers(seed: int) -> bool:
+    return seed % 4 == 1
+
+
 def simulate(seed: int, *, ignored: Collection[str] = ()) -> Outcome:
     """Raises `AssertionError` if a promise is broken."""
     return Simulation(seed, ignored=ignored).run()
@@ -41,6 +45,8 @@ class Simulation:
         self._labels = expected_labels(self._traffic, self._config.join)
         self._reads_all_clicks = True
         self.world = World(self._config, self._traffic, self._labels, chance, START, ignored)
+        if has_workers(seed):
+            self.world.hire_crew()
 
     def run(self) -> Outcome:
         world = self.world
@@ -66,7 +72,7 @@ class Simulation:
         check_same_model(_stored_figures(self.world), unbroken)
 
     def recover(self) -> None:
-        """Wait until all is learned and served, then stop the trainers."""
+        """Wait until all is learned and served, then stop the trainers and workers."""
         world = self.world
         if world.may_lose_model and not world.checker.head:
             self._restart_unless_restored()
@@ -80,6 +86,10 @@ class Simulation:
         for trainer in world.trainers:
             trainer.stopping = True
         wait_until(world, lambda: not world.trainers, "a trainer did not stop")
+        if crew := world.crew:
+            for worker in crew.workers:
+                worker.stopping = True
+            wait_until(world, lambda: not crew.workers, "a worker did not stop")
 
     def _run_unbroken(self) -> dict[str, Any]:
         """On all of the traffic as backlog."""
@@ -121,6 +131,8 @@ class Simulation:
             world.start_trainer()
         if not (world.scorer and world.scorer.is_alive):
             world.start_scorer()
+        if world.crew:
+            world.crew.replace_the_dead()
 
     def _restart_unless_restored(self) -> None:
         """What an operator does when the model has gone and nothing can restore it."""

@@ -14,8 +14,10 @@ from stream_ctr.scoring import mirror
 from stream_ctr.training.live import LiveTraining
 from stream_ctr.training.model import OnLearned
 from stream_ctr.training.rejects import Rejects
+from tests.simulator.broker import Broker
 from tests.simulator.checkers import Checker
 from tests.simulator.cluster import FakeCluster
+from tests.simulator.crew import Crew
 from tests.simulator.faults import Faults
 from tests.simulator.runtime import SimulatedRuntime
 from tests.simulator.scheduler import Process, Scheduler
@@ -44,7 +46,9 @@ class World:
         self.may_lose_model = False
         self.scorer: Process | None = None
         self.mirror: mirror.Mirror | None = None
-        self._config, self._traffic, self._chance = config, traffic, chance
+        self.broker = Broker(traffic, self.scheduler)
+        self.crew: Crew | None = None
+        self._config, self._chance = config, chance
         self._processes: list[Process] = []
         self._is_flushed = False
 
@@ -58,6 +62,11 @@ class World:
         """Whether the only copy of the model is in a trainer's memory, and must be spared."""
         return self._is_flushed and not self.checker.head and not self.may_lose_model
 
+    def hire_crew(self) -> Crew:
+        """From now on, most trainers that start will read blocks."""
+        self.crew = Crew(self._config, self.broker, self.faults, self._chance, self._connect)
+        return self.crew
+
     def start_trainer(
         self, *, until_caught_up: bool = False, on_learned: OnLearned | None = None
     ) -> SimulatedRuntime:
@@ -65,10 +74,11 @@ class World:
         oversleep = chance.choice((SECOND // 3, SECOND))
         runtime = SimulatedRuntime(name, self.scheduler, chance, oversleep)
         runtime.leaves_when_caught_up = until_caught_up
-        cluster = FakeCluster(self._traffic, runtime, self.faults, chance)
+        cluster = FakeCluster(self.broker, runtime, self.faults, chance)
         rejects = Rejects("the checker", self._set_aside)
         store = self._connect(runtime)
-        training = LiveTraining(self._config, store, cluster, rejects, runtime, on_learned)
+        config = self.crew.trainers_config() if self.crew else self._config
+        training = LiveTraining(config, store, cluster, rejects, runtime, on_learned)
 
         def run() -> None:
             logger.info("Starts.")
@@ -78,7 +88,8 @@ class World:
                 if not runtime.stopping:
                     raise
             except ConfigError as error:
-                if not (self.may_lose_model and "replaced by another" in str(error)):
+                is_replaced = self.may_lose_model and "replaced by another" in str(error)
+                if not (is_replaced or (self.crew and self.crew.excuses(error))):
                     raise
             logger.info("Exits.")
             runtime.is_alive = False
@@ -123,6 +134,9 @@ class World:
             "second trainer": lambda _: self._add_trainer(),
             "request to stop": self._ask_to_stop,
         }
+        if self.crew:
+            kinds |= self.crew.kinds_of_fault()
+            self.faults.begin_for_pieces()
         self.faults.begin(kinds, may_crash=lambda: not self.is_restoring)
 
     def roll_back(self, writes: int) -> bool:
@@ -136,6 +150,7 @@ class World:
         can_restore = (
             checker.committer in trainers
             and not checker.committer.leaves_when_caught_up
+            and not (self.crew and self.crew.is_unbriefed)
             and all(each in checker.lineages and not each.stopping for each in trainers)
         )
         if not (can_restore or self.may_lose_model):
@@ -146,7 +161,7 @@ class World:
         return True
 
     def kill_all(self) -> None:
-        for process in self._processes:
+        for process in (*self._processes, *(self.crew.workers if self.crew else ())):
             process.is_alive = False
         self.scheduler.drain()
 
