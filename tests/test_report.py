@@ -101,6 +101,22 @@ def test_names_stay_text_and_only_comparable_trials_are_shown():
     assert "not trained with the chosen settings" in page.text
 
 
+def test_a_model_with_several_outcomes_and_the_chosen_settings_is_described_truly():
+    impressions, clicks = traffic(3000)
+    clicks = [click | {"type": "buy"} if at % 3 else click for at, click in enumerate(clicks)]
+    learner = {name: TRIAL[name] for name in ("alpha", "beta", "l1", "l2")}
+    logs = write_log("shown.jsonl", impressions), write_log("clicks.jsonl", clicks)
+    figures = learn(*logs, learner=learner | {"outcomes": ["click", "buy"]})
+    cli("report", "--tuning", write_json("t.json", TUNING))
+    text, used = Page().text, figures["used_slots"]
+    assert used < figures["nonzero_weights"]
+    assert f"by L1 {2 * used - figures['nonzero_weights']:,} " in text
+    assert f"landed here {2 * (2**14 + 1 - used):,} " in text
+    reached, calibration = figures["outcomes_reached"]["buy"], figures["outcome_calibration"]["buy"]
+    assert f"buy {reached:,} {calibration:.3f}" in text
+    assert "not trained with the chosen settings" not in text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_it_reads_a_study_as_powershell_saves_it(encoding):
     save([])

@@ -63,7 +63,7 @@ def _learning(runs: series.Stretches, has_both_labels: bool) -> Chart:
         if has_both_labels:
             axes.axhline(1, label="Average click rate", **REFERENCE)
         axes.set_xlim(left=0)
-        axes.set_xlabel("Impressions learned")
+        axes.set_xlabel("Impressions")
         axes.set_ylabel("Normalized entropy" if has_both_labels else "Log loss")
         as_counts(axes.xaxis)
 
@@ -79,7 +79,7 @@ def _click_rate(runs: series.Stretches) -> Chart:
         axes.plot(along, runs.positives / runs.examples, ".-", color=ORANGE, lw=1, label="Observed")
         axes.plot(along, runs.predicted / runs.examples, ".-", color=BLUE, ms=2, label="Predicted")
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        axes.set_xlabel("Impressions learned" if runs.ends_at is None else "Time (UTC)")
+        axes.set_xlabel("Impressions" if runs.ends_at is None else "Time (UTC)")
         axes.set_ylabel("Click rate")
         as_percents(axes.yaxis)
         if runs.ends_at is None:
@@ -185,7 +185,7 @@ def delay_chart(model: StoredModel) -> Chart:
 
 def weight_chart(model: StoredModel) -> Chart:
     hashed = model.table[:-1]
-    weights = served_weights(hashed[hashed[:, N] > 0], Rates.of(model.state.settings.learner))[0]
+    weights = served_weights(hashed[hashed[:, N] > 0], Rates.of(model.state.settings.learner))
     weights = weights[weights != 0]
     if not len(weights):
         return Chart("Weights", "No feature has a weight yet: only the bias predicts.")

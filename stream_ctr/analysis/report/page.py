@@ -12,6 +12,7 @@ from stream_ctr.analysis.report.studies import Selection, Tuning
 from stream_ctr.analysis.report.study_charts import selection_chart, tuning_charts
 from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError
+from stream_ctr.features.forest import read_forest
 from stream_ctr.training.stored import StoredModel
 
 _MARK = b'<meta name="generator" content="stream-ctr report">'
@@ -36,6 +37,7 @@ def render(model: StoredModel, tuning: Tuning | None, selection: Selection | Non
         model=figures,
         state=state,
         slots=len(model.table),
+        trees=len(read_forest(state.settings.features.forest).owners),
         last_time=max((point["time"] or 0 for point in figures["curve"]), default=0),
         fields=sorted(state.fields.items(), key=lambda field: (-field[1], field[0])),
         rules=state.settings.features.model_dump(mode="json", exclude_defaults=True).get(

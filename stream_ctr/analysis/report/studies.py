@@ -6,6 +6,8 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from stream_ctr.analysis.search_space import NAMES
+from stream_ctr.config import LearnerSettings
 from stream_ctr.errors import ConfigError
 
 Amount = Annotated[float, Field(ge=0, le=1e100)]
@@ -25,6 +27,10 @@ class Trial(_Part):
     log_loss: Amount
     nonzero_weights: Count
     examples: Count
+
+    def is_of(self, settings: LearnerSettings) -> bool:
+        """In the settings that tuning searches."""
+        return all(getattr(self, name) == getattr(settings, name) for name in NAMES)
 
 
 class Judged(_Part):
