@@ -161,8 +161,10 @@ def test_bad_amounts_are_named(scorer, options, message):
 
 def test_an_explanation_is_of_one_outcomes_odds_against_none(scorer):
     chances = scorer.outcomes({"user": 1}, ITEMS[:1])
-    logit = scorer.explain({"user": 1}, ITEMS[0], "cart").logit
-    assert logit == pytest.approx(np.log(chances["cart"][0] / chances["none"][0]))
+    why = scorer.explain({"user": 1}, ITEMS[0], "cart")
+    assert why.logit == pytest.approx(np.log(chances["cart"][0] / chances["none"][0]))
+    assert "of cart against none" in why.lines()[0]
+    assert scorer.explain({"user": 1}, ITEMS[0]).outcome == "click"
 
 
 def test_the_furthest_outcome_in_the_window_counts_and_a_further_one_after_it_is_late():

@@ -25,13 +25,15 @@ class Explanation:
     unknown: tuple[str, ...]  # fields that training never saw, which have no effect
     missing: tuple[str, ...]  # fields that were always logged, but not given
     version: str
+    outcome: str | None = None  # in a model with several, the one whose logit this is
 
     def lines(self, top: int = 15) -> list[str]:
         """A table of the strongest contributions, and the sum of the rest."""
         rows = list(islice(self.contributions.items(), top))
         if rest := list(self.contributions.values())[top:]:
             rows.append((f"({len(rest):,} more)", math.fsum(rest)))
-        lines = [f"score {self.score:.4g}, logit {self.logit:+.4f}, version {self.version}"]
+        whose = f" of {self.outcome} against none" if self.outcome else ""
+        lines = [f"score {self.score:.4g}, logit {self.logit:+.4f}{whose}, version {self.version}"]
         lines += [f"{value:+9.4f}  {name}" for name, value in rows]
         if self.unknown:
             lines.append(f"No effect, as training never saw them: {', '.join(self.unknown)}")

@@ -1,6 +1,7 @@
 """One whole version of a model, ready to score with. It never changes while a call holds it."""
 
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -114,11 +115,11 @@ class Served:
         desk, position = self._take_desk(len(request)), self.state.reference_position
         try:
             scores, check, *_ = desk.score(request, 1, self._parameters)
-            return explain(
-                desk.trace(position), model, scores.item(), check, position, self.version
-            )
+            why = explain(desk.trace(position), model, scores.item(), check, position, self.version)
         finally:
             self._desks.append(desk)
+        names = self.vocabulary.outcomes
+        return replace(why, outcome=outcome or names[0]) if len(names) > 1 else why
 
     def of_outcome(self, outcome: str | None) -> Frozen:
         """With the weights of one outcome alone: by default the first."""
