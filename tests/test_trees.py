@@ -23,12 +23,13 @@ from stream_ctr.scoring.kernel import score_request
 from tests.events import traffic, write_log
 from tests.http_tools import serving
 from tests.live_tools import HOUR_MS, Site, now_ms
-from tests.logs import cli, cli_json
+from tests.logs import cli, cli_json, write_table
 from tests.store_tools import wait_until
 from tests.tree_tools import grown_from, log_arguments, three_way
 
 USER = {"age": 30, "hour": 20.5, "serial": 1, "user_id": 1}
 ITEMS = [{"id": "sku1", "price": 40.0}, {"id": "sku1", "price": 9.0}]
+IN_EARLY = ("--store", "early.db", "--model", "leafy")
 
 
 @pytest.fixture
@@ -114,6 +115,38 @@ def test_scores_are_those_of_training_and_are_explained_by_leaves(logs):
     assert not listed["numbers"]
 
 
+def test_a_scratch_stand_in_learns_as_the_model_does_and_owns_up_to_its_trees():
+    impressions, clicks = three_way(5000)
+    arguments = log_arguments(impressions, clicks)
+    cli("trees", *arguments, "--model", "leafy", "--leaves", 8)
+    cli("export", "early.db", "--model", "leafy")
+    cli("replay", *arguments, "--model", "leafy")
+    cli("replay", write_log("early.jsonl", impressions[:3000]), *arguments[1:], *IN_EARLY)
+    scratch, early = (cli_json("evaluate", *arguments, *where) for where in ((), IN_EARLY))
+    assert (scratch["scratch"], early["scratch"]) == (True, False)
+    assert scratch["log_loss"] == pytest.approx(early["log_loss"])
+    assert "same trees, which flatter it" in scratch["notes"][0]
+
+
+def test_a_backfill_that_would_starve_the_trees_is_refused_or_pointed_out(caplog):
+    impressions, clicks = three_way(3000)
+    clicked = {click["impression_id"] for click in clicks}
+    rows = [
+        {**row["context"], "price": row["item"]["price"], "y": int(row["id"] in clicked)}
+        for row in impressions
+    ]
+    table = write_table("rows.csv", rows), "--label", "y", "--model", "leafy"
+    cli("trees", *table, "--item", "price", "--trees", 5)
+    with pytest.raises(InputError, match=r"'item.price', but .* 'context.price'"):
+        cli("replay", *table)
+    assert cli_json("status")["impressions"] == 0
+    cli("export", "early.db", "--model", "leafy")
+    cli("replay", *table, "--item", "price")
+    assert "trees split on" not in caplog.text
+    cli("replay", *table, "--item", "price", "--ignore", "hour", "--store", "early.db")
+    assert "trees split on 'context.hour', which no impression has had" in caplog.text
+
+
 def test_a_scorer_needs_no_lightgbm_and_http_agrees(logs):
     script = (
         "import sys; sys.modules['lightgbm'] = None; from stream_ctr import Scorer\n"
@@ -168,6 +201,7 @@ def test_what_cannot_work_is_refused_and_changes_nothing(logs, monkeypatch):
         (ConfigError, "kept version", ("--model", "new@1")),
         (ConfigError, "--heavy needs", ("--model", "new", "--heavy", 3)),
         (ConfigError, "item.id", ("--model", "new", "--per-item", "item.idd")),
+        (ConfigError, "learned in ranges", ("--model", "new", "--per-item", "item.price")),
         (InputError, "neither", ("--model", "new", "--ignore", "age,hour,price")),
         (InputError, "nothing to split on", ("--model", "new", "--rows", 100)),
     ):

@@ -118,12 +118,14 @@ def judge(logs: Logs, subjects: Sequence[Subject], *, include_learned: bool = Fa
 
 
 def _judge_scratch(logs: Logs, stored: Subject | None, why: str) -> Judged:
-    subject = scratch_subject(logs, stored.settings if stored else logs.config)
+    subject = scratch_subject(logs, stored)
     judged = _judge(again(logs), [subject], include_learned=False)
     note = (
         f"{why}. So a scratch model with {'its' if stored else 'the present'} settings learned the "
         f"earliest {judged.left_out:,} examples, and these figures are of that model on the rest."
     )
+    if subject.settings.features.forest:
+        note += " It has the same trees, which flatter it if they were fitted on these logs."
     return replace(judged, notes=[note])
 
 

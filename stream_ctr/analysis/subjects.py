@@ -1,6 +1,6 @@
 """A frozen model to be judged: one from the store, or a scratch one learned on the spot."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,7 @@ class Subject:
     memory: Memory | None = None  # of a stored model
     fields: frozenset[str] = frozenset()
     always_had: frozenset[str] = frozenset()
+    warm_up: Sequence[int] = (0, 0, 0)
     scratch_rows: tuple[int, int] = (0, 0)  # of the first so many, it learned the earliest so many
 
     def logs_for(self, logs: Logs, found: Collection[str]) -> Logs:
@@ -113,13 +114,18 @@ def stored_subject(store: Store, name: str, config: Config) -> Subject:
         Memory(model),
         frozenset(state.fields),
         Vocabulary.of(state).always,
+        state.warm_up,
     )
 
 
-def scratch_subject(logs: Logs, settings: ModelSettings) -> Subject:
+def scratch_subject(logs: Logs, stored: Subject | None) -> Subject:
+    """With the settings of the stored model that it stands in for, if there is one."""
+    settings = stored.settings if stored else logs.config
+    # `trees` fixes the features' base values, and chooses the leaves' own to suit them.
+    warm_up = stored.warm_up if stored and settings.features.forest else (0, 0, 0)
     dataset, _ = load_dataset(logs, settings)
     earliest, _ = dataset.split(SCRATCH_SHARE)
-    learner = Learner(settings.learner, np.zeros(table_shape(settings)), (0, 0, 0))
+    learner = Learner(settings.learner, np.zeros(table_shape(settings)), warm_up)
     learner.learn(earliest.examples)
     positions, counts = np.unique(earliest.examples.rows["position"], return_counts=True)
     state = State(model="", lineage="", settings=settings)

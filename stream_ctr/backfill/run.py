@@ -11,6 +11,7 @@ from stream_ctr.backfill.log_reader import LogReader, find_rejects
 from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
 from stream_ctr.backfill.preflight import Preflight
 from stream_ctr.backfill.profile import ENOUGH_ROWS, NO_FIELDS, find_suspects, profile_fields
+from stream_ctr.backfill.tree_inputs import lacking_inputs, misplaced_inputs
 from stream_ctr.config import SECOND, Config, describe_duration
 from stream_ctr.errors import InputError, StoppedError
 from stream_ctr.examples import NO_ID, NO_TIME, UNLABELLED, Records
@@ -99,6 +100,7 @@ class Run:
         self._check_labels(finished=True)
         if self._committer:
             self._committer.commit()
+            self._warn(lacking_inputs(self._model.state))
         if not self._runtime.stopping:
             self._warn(self._labels.clickless_stretch())
             self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
@@ -248,6 +250,8 @@ class Run:
         shown = self._counters.impressions - self._before.impressions
         refuse_shared_ids(reused, shown, labelled=bool(self._config.events.label))
         labels, problem = self._labels, self._labels.problem(self._clicks_between)
+        if self._committer:
+            problem = problem or misplaced_inputs(self._model.state)
         clicks = len(self._joiner.clicks) + self._clicks_rejected
         # Clicks that all match are no sign of a fault in a new model, which is not served anyway.
         is_all_new = self._counters.positives == self._counters.predicted and clicks

@@ -64,6 +64,15 @@ def choose_inputs(
     data: Dataset, features: FeatureSettings, router: str | None, most_heavy: int
 ) -> Inputs:
     columns = {name: each for name, each in field_columns(data).items() if len(each.rows)}
+    if (
+        router
+        and router in columns
+        and _is_bucketed(columns[router], settings_of(router, features).kind)
+    ):
+        raise ConfigError(
+            f"--per-item: {router!r} is learned in ranges, so its values cannot have trees of their "
+            'own. Name a field that tells items apart, or give this one kind = "category".'
+        )
     for name, column in columns.items():
         if settings_of(name, features).kind == "category" or name == router:
             columns[name] = column._replace(numbers=np.full_like(column.numbers, np.nan))
@@ -96,6 +105,13 @@ def choose_inputs(
         layout.categories[router] = heavy
         del left_out[router]
     return Inputs(layout, left_out, router, layout.categories[router].searchsorted(heavy).tolist())
+
+
+def _is_bucketed(column: Column, kind: str) -> bool:
+    if kind == "category" or not column.is_numeric:
+        return False
+    numbers = column.numbers[~np.isnan(column.numbers)]
+    return kind != "auto" or not np.array_equal(numbers, numbers.round())
 
 
 def _flaw(name: str, column: Column, rows: int) -> str | None:
