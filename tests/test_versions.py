@@ -166,6 +166,11 @@ def test_another_models_trainer_does_not_serve_a_deleted_model_again():
     assert cli_json("models")["served_model"] == "other"
 
 
+def test_the_listed_loss_is_that_of_the_whole_stream():
+    figures = replay_events(*traffic(2000), learner={"negative_rate": 0.1})
+    assert cli_json("models")["models"][0]["log_loss"] == figures["log_loss"]
+
+
 def test_a_version_cannot_be_trained():
     version = replay_events(*traffic(500))["version"]
     cli("snapshot")

@@ -11,7 +11,6 @@ from stream_ctr.backfill.log_reader import LogReader, find_rejects
 from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
 from stream_ctr.backfill.preflight import Preflight
 from stream_ctr.backfill.profile import ENOUGH_ROWS, NO_FIELDS, find_suspects, profile_fields
-from stream_ctr.backfill.tree_inputs import lacking_inputs, misplaced_inputs
 from stream_ctr.config import SECOND, Config, describe_duration
 from stream_ctr.errors import InputError, StoppedError
 from stream_ctr.examples import NO_ID, NO_TIME, UNLABELLED, Records
@@ -27,6 +26,7 @@ from stream_ctr.training.committer import Committer
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.tree_inputs import misplaced_inputs
 
 OnProgress = Callable[[float, int], None]  # the share of the logs read, and the examples learned
 OnBatch = Callable[[Piece, Encoded], None]  # takes a batch that has its labels
@@ -100,7 +100,6 @@ class Run:
         self._check_labels(finished=True)
         if self._committer:
             self._committer.commit()
-            self._warn(lacking_inputs(self._model.state))
         if not self._runtime.stopping:
             self._warn(self._labels.clickless_stretch())
             self._warn(self._coverage.uncovered(self._join.window, self._model.delays))

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from stream_ctr.config import EventSettings, ModelSettings
 from stream_ctr.errors import ModelNotFoundError
 from stream_ctr.examples import NO_POSITION
+from stream_ctr.features.forest import read_forest
 from stream_ctr.learner.formulas import WIDTH, N
 from stream_ctr.store.frames import Frame, Sections
 
@@ -207,8 +208,6 @@ def parse_state(sections: Mapping[str, memoryview], before: State | None = None)
     state = State.parse(sections["state"])
     if forest := before.settings.features.forest if before else bytes(sections.get("forest", b"")):
         if before is None:
-            from stream_ctr.features.forest import read_forest  # most models have no use for it
-
             read_forest(forest)  # so that damage is found now, and a scorer keeps its last version
         features = state.settings.features.with_forest(forest)
         state.settings = state.settings.model_copy(update={"features": features})

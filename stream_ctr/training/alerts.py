@@ -11,6 +11,7 @@ from stream_ctr.monitoring.table import DRIFT_ALERTS
 from stream_ctr.store.state import Counters
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
+from stream_ctr.training.tree_inputs import lacking_inputs, misplaced_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,10 @@ class Alerts:
                 self._set(name, None)
             if total >= _PERIOD:
                 periods[name] = now
-        self._set("unseen_fields", self._unseen_fields())
+        self._set(
+            "unseen_fields",
+            self._unseen_fields() or misplaced_inputs(state) or lacking_inputs(state),
+        )
         self._set("stray_clicks", self._stray_clicks())
         for kind in DRIFT_ALERTS:
             self._set(kind, standing_alarm(state.drift.get(kind), self._model.curve))

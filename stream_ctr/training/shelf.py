@@ -127,12 +127,11 @@ def _describe(store: Store, name: str) -> dict[str, Any]:
         head, state = read_head(store, name), read_state(store, name) or read_state(store, name)
     except CorruptModelError:
         head = state = None
-    learned = state and state.counters.learned
     return {
         "version": head and head.version,
         "committed_at": state and describe_time(state.committed_at),
-        "learned": learned,
-        "log_loss": state.metric_sums[0] / learned if state and learned else None,
+        "learned": state and state.counters.learned,
+        "log_loss": state and state.summary.log_loss,
         "bytes": head and head.snapshot.size + head.log_size,
     }
 

@@ -30,7 +30,7 @@ def lacking_inputs(state: State) -> str | None:
 
 
 def _never_seen(state: State) -> list[str]:
-    if state.has_unlisted_fields or not state.census_examples:
+    if state.has_unlisted_fields or not (state.census_examples and state.settings.features.forest):
         return []
     inputs = read_forest(state.settings.features.forest).inputs
     return [each.field for each in inputs if each.field not in state.fields]
