@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from stream_ctr.fifo import Fifo
+from stream_ctr.fifo import ChunkedFifo, Fifo
 from stream_ctr.join.id_log import NONE, STORED_ENTRY, IdLog, find
 from stream_ctr.join.merge import PLACE, Arrived, Merger
 
@@ -101,3 +101,13 @@ def test_a_queue_keeps_order_and_never_overwrites_what_it_gave_out():
         added += count
         given.append(queue.pop(chance.choice([0, 1, 5, 50])))
     assert np.concatenate([*given, queue.items]).tolist() == list(range(added))
+
+
+def test_a_chunked_queue_cuts_and_joins_what_it_was_given():
+    chance, queue, given, added = random.Random(0), ChunkedFifo(np.int64), [], 0
+    for _ in range(300):
+        count = chance.choice([0, 1, 5, 40])
+        queue.append(np.arange(added, added := added + count))
+        given.append(queue.pop(wanted := min(chance.choice([0, 1, 5, 50]), len(queue))))
+        assert len(given[-1]) == wanted
+    assert np.concatenate([*given, queue.pop(len(queue))]).tolist() == list(range(added))

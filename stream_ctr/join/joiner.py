@@ -180,6 +180,8 @@ def _join(
         later = rows[min(index + 2 * _FETCH_AHEAD, len(rows) - 1)]["id"]
         prepare_to_find(seen, soon, later)
         prepare_to_find(clicks, soon, later)
+        if not for_good:
+            prepare_to_find(memory, soon, later)
         row = rows[index]
         outcomes[index] = max(row["outcome"], 1) if row["label"] == 1 else row["label"]
         if row["id"] == NO_ID:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ctr.examples import Records
-from stream_ctr.fifo import Fifo
+from stream_ctr.fifo import Fifo, joined
 
 PLACE = np.dtype(
     [
@@ -83,7 +83,7 @@ class Merger:
                 buffer.bytes -= _cost(places[-1])
         if len(places) <= 1:
             return Arrived(places[0] if places else np.empty(0, PLACE), values)
-        merged = np.concatenate(places)
+        merged = joined(places)
         order = np.argsort(merged["arrival"], kind="stable")
         return Arrived(merged.take(order), values and list(map(values.__getitem__, order.tolist())))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.examples import EXAMPLE, Examples, Records
-from stream_ctr.fifo import Fifo
+from stream_ctr.fifo import ChunkedFifo, Fifo
 from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import PLACE
 from stream_ctr.training.rejects import Reject
@@ -35,7 +35,7 @@ class Ripening:
         self.rows, self.arrivals, self.deadlines = Fifo(EXAMPLE), Fifo(np.int64), Fifo(np.int64)
         self.places, self._row_ends = Fifo(PLACE), Fifo(np.int64)
         self._record_deadlines = Fifo(np.int64)
-        self._slots, self._values = Fifo(np.uint32), Fifo(np.float64)
+        self._slots, self._values = ChunkedFifo(np.uint32), ChunkedFifo(np.float64)
         self._rejects: deque[tuple[int, Reject]] = deque()
         self._censuses: deque[tuple[int, tuple[Counter[str], int]]] = deque()
         self._records_taken = self._rows_taken = self._latest_deadline = self._rejected_bytes = 0

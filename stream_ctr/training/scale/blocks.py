@@ -15,6 +15,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from stream_ctr.compiled.jit import kernel
 from stream_ctr.config import ModelSettings
 from stream_ctr.errors import CorruptModelError
 from stream_ctr.examples import EXAMPLE, MAX_FEATURES, Examples, Records
@@ -189,26 +190,42 @@ class Assembly:
 def _check(block: Block, bits: int) -> None:
     """Kernels trust these."""
     rows, slots, values = block.examples
-    counts = [rows[name].astype(np.int64) for name in ("plain", "linear", "crossed")]
-    features = counts[0] + counts[1] + counts[2]
-    totals = [len(rows), len(slots), len(values)]
+    offsets, rejected = block.offsets, np.array(list(block.rejects), np.int64)
     if not (
-        len(block.offsets) == len(block.stamps) == len(block.sizes)
-        and (np.diff(block.offsets, prepend=block.start - 1, append=block.end) > 0).all()
-        and np.isin(list(block.rejects), block.offsets).all()
-        and [int(column.sum(dtype=np.int64)) for column in block.sizes.T] == totals
-        and [features.sum(), counts[1].sum()] == totals[1:]
-        and _are_split_alike(block.sizes, features, SLOTS)
-        and _are_split_alike(block.sizes, counts[1], VALUES)
-        and min(each.min(initial=0) for each in counts) >= 0
-        and features.max(initial=0) <= MAX_FEATURES
+        len(offsets) == len(block.stamps) == len(block.sizes)
+        and _is_ascending(offsets, block.start, block.end)
+        and (not len(rejected) or np.isin(rejected, offsets).all())
+        and _add_up(block.sizes, rows, MAX_FEATURES) == (len(rows), len(slots), len(values))
         and slots.max(initial=0) < 1 << bits
         and np.isfinite(values).all()
     ):
         raise ValueError("its parts do not agree")
 
 
-def _are_split_alike(sizes: NDArray[np.uint32], of_rows: NDArray[np.int64], column: int) -> bool:
-    """Else a split or a merge would part a row from its features."""
-    edges = np.append(0, of_rows.cumsum())[sizes[:, ROWS].cumsum(dtype=np.int64)]
-    return np.array_equal(edges, sizes[:, column].cumsum(dtype=np.int64))
+@kernel
+def _is_ascending(offsets: NDArray[np.int64], start: int, end: int) -> bool:
+    for offset in offsets:
+        if not start <= offset < end:
+            return False
+        start = offset + 1
+    return start <= end
+
+
+@kernel
+def _add_up(sizes: NDArray[np.uint32], rows: Records, most_features: int) -> tuple[int, int, int]:
+    """The rows, slots and values in all, or -1s unless each record's rows agree with its sizes."""
+    at = all_slots = all_values = 0
+    for record in range(len(sizes)):
+        slots = values = 0
+        end = at + int(sizes[record, ROWS])
+        if end > len(rows):
+            return -1, -1, -1
+        for row in rows[at:end]:
+            plain, linear, crossed = int(row["plain"]), int(row["linear"]), int(row["crossed"])
+            if min(plain, linear, crossed) < 0 or plain + linear + crossed > most_features:
+                return -1, -1, -1
+            slots, values = slots + plain + linear + crossed, values + linear
+        if slots != sizes[record, SLOTS] or values != sizes[record, VALUES]:
+            return -1, -1, -1
+        at, all_slots, all_values = end, all_slots + slots, all_values + values
+    return at, all_slots, all_values
