@@ -1,9 +1,9 @@
 """The commit routine.
 
-Memory is always a consistent model: weights, positions, join state and counters move together. A
-commit makes the store equal to it, in one checked write. So whatever has happened to the store
-(a lost reply, a failover that lost commits, a flush), the remedy is the same while we hold the
-lease: look at the head, and if it is not what we left, write all of memory again.
+Once the batch in hand is learned, memory is a consistent model: weights, positions, join state and
+counters move together. A commit makes the store equal to it, in one checked write. So whatever has
+happened to the store (a lost reply, a failover that lost commits, a flush), the remedy is the same
+while we hold the lease: look at the head, and if it is not what we left, write all of memory again.
 """
 
 import logging
@@ -62,6 +62,7 @@ class Committer:
         return self._model.has_changed and elapsed >= max(min(rest, _LONGEST_REST), interval)
 
     def commit(self) -> None:
+        self._runtime.learning.finish()
         if self._model.has_changed:
             self._commit(whole=False)
         elif self._model.version and not self._catalogued:
@@ -71,6 +72,7 @@ class Committer:
         """Notice a failover, flush or takeover even while there is nothing to commit."""
         if abs(self._runtime.now() - self._checked_at) < _CHECK_INTERVAL:
             return
+        self._runtime.learning.finish()
         self._checked_at, self._checks = self._runtime.now(), self._checks + 1
         journal, inventory = self._journal, self._checks % _CHECKS_PER_INVENTORY == 0
         try:

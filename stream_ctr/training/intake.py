@@ -51,11 +51,11 @@ class Intake:
         self.ripening = Ripening()
         self.horizon = 0  # the join has every click that arrived before this time
         self._released: Iterator[Part] = iter(())
-        self._has_enough_clicks = False
+        self._has_enough_clicks = self._is_encoding = False
 
     def rewind(self) -> None:
         """Go back to the first impression that the model has not taken."""
-        self.ripening, self._released = Ripening(), iter(())
+        self.ripening, self._released, self._is_encoding = Ripening(), iter(()), False
         self._impression_lane.rewind()
 
     def refresh(self) -> None:
@@ -68,17 +68,21 @@ class Intake:
 
     def read_impressions(self) -> bool:
         """Returns whether there was anything to read."""
-        done, lane = self._fill(), self._impression_lane
+        done, lane = not self._is_encoding and self._fill(), self._impression_lane
         if self.ripening.fullness < 1:
             done |= lane.poll()
-            self._released = lane.release(self.impressions.frontiers())
             done |= self._fill()
+        if self.ripening.fullness < 1:
+            self._released = lane.release(self.impressions.frontiers())
+            # In a backlog these are collected after the next poll, and encoded meanwhile.
+            self._is_encoding = self.impressions.has_backlog
+            done |= not self._is_encoding and self._fill()
             self._model.has_changed |= lane.pass_markers()
         return done
 
     def _fill(self) -> bool:
         """Crosses can make records a hundred times larger, so encode no more than there is room for."""
-        before = len(self.ripening)
+        before, self._is_encoding = len(self.ripening), False
         while self.ripening.fullness < 1 and (part := next(self._released, None)):
             self.ripening.add(*part)
         return len(self.ripening) > before
@@ -113,7 +117,7 @@ class Intake:
         """Whether reading on will soon give ripe impressions beyond so many of those waiting."""
         if records < len(self.ripening):
             return self.has_more_clicks
-        return self.impressions.has_backlog or self.ripening.fullness >= 1
+        return self._is_encoding or self.impressions.has_backlog or self.ripening.fullness >= 1
 
     def take(self, records: int) -> Batch:
         """Take impressions for good. The caller must learn or skip their examples."""

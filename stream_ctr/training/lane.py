@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ from stream_ctr.sources.topics import Cluster, Fetched, Reader
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.rejects import Reject
 from stream_ctr.training.ripening import last_of_each
+from stream_ctr.training.runtime import Aside
+
+_RECORDS_FOR_A_THREAD = 1000  # about a millisecond's encoding
 
 
 class Part(NamedTuple):
@@ -60,7 +64,7 @@ class BaseLane(ABC):
         return bool(reads)
 
     def release(self, frontiers: Mapping[int, int]) -> Iterator[Part]:
-        """What has been read up to these frontiers. Each part is encoded only when it is asked for."""
+        """What has been read up to these frontiers. Only one part is encoded before it is asked for."""
         return map(self._without_replayed, self._encode(self._merger.take(frontiers)))
 
     def note_taken(self, places: Records) -> None:
@@ -123,20 +127,30 @@ class Lane(BaseLane):
         join: JoinSettings,
         clock: Callable[[], int],
     ) -> None:
-        self._encoder = encoder
+        self._encoder, self._encoding = encoder, Aside()
         super().__init__(cluster, topic, position, cluster.reader(topic), join, clock)
 
     def _sizes(self, fetched: Fetched) -> Records:
         return lengths(fetched.values)
 
     def _event_times(self, fetched: Fetched, indexes: list[int]) -> Times:
+        self._encoding.finish()  # the encoder does one thing at a time
         times = np.zeros(len(indexes), np.int64)
         for encoded in self._encoder.encode_all(pack([fetched.values[at] for at in indexes])):
             times[encoded.first + encoded.examples.rows["record"]] = encoded.examples.rows["ts"]
         return times
 
     def _encode(self, merged: Arrived) -> Iterator[Part]:
-        for encoded in self._encoder.encode_all(pack(merged.values)) if merged.values else ():
+        if not merged.values:
+            return iter(())
+        batches, first = self._encoder.encode_all(pack(merged.values)), list[Encoded]()
+        is_long = len(merged.values) >= _RECORDS_FOR_A_THREAD
+        self._encoding.start(lambda: first.append(next(batches)), is_long=is_long)
+        return self._parts(merged, chain(first, batches))
+
+    def _parts(self, merged: Arrived, batches: Iterator[Encoded]) -> Iterator[Part]:
+        self._encoding.finish()
+        for encoded in batches:
             places = merged.places[encoded.first : encoded.first + len(encoded.problems)]
             rejects = {
                 index: Reject(self.feed.topic, position_of(places, index), reason, record)

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, describe_duration
@@ -12,6 +13,7 @@ from stream_ctr.errors import (
     StoppedError,
     UnavailableError,
 )
+from stream_ctr.examples import Examples
 from stream_ctr.monitoring import drift
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_publisher import Publisher
@@ -40,6 +42,7 @@ Ends = tuple[dict[int, int], dict[int, int]]  # of the impression topic and the 
 FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
 _IDLE_PAUSE = SECOND // 50
 _FETCH_PAUSE = SECOND // 500
+_FEATURES_FOR_A_THREAD = 200_000  # about a millisecond's learning
 
 
 def train(
@@ -164,17 +167,24 @@ class LiveTraining:
         )
         orders = Orders(self._store, self._trainer.name, runtime.random_id)
         intake = Intake(model, self._cluster, config.kafka, self._rejects, runtime, orders)
-        pipeline = Pipeline(
-            model,
-            intake,
-            self._cluster,
-            config,
-            self._rejects,
-            runtime,
-            self._read_request,
-            self._on_learned,
-        )
         progress = Progress(model, intake, runtime)
+
+        def review() -> None:
+            """Of what has been learned, so not while the learner has a batch."""
+            if runtime.learning.is_finished:
+                model.has_changed |= drift.judge(model.curve, model.state.drift)
+                progress.update()
+
+        def learn(examples: Examples) -> None:
+            """The learner's kernel frees the GIL, so the next batch is read and joined meanwhile."""
+            runtime.learning.finish()
+            review()
+            job = partial(model.learn, examples, self._on_learned)
+            runtime.learning.start(job, is_long=len(examples.slots) >= _FEATURES_FOR_A_THREAD)
+
+        pipeline = Pipeline(
+            model, intake, self._cluster, config, self._rejects, runtime, self._read_request, learn
+        )
         held_since = None
 
         def note_backlog() -> Backlog:
@@ -186,20 +196,18 @@ class LiveTraining:
             committer.commit()
             self._vitals.show(model)
 
-        def look_for_drift() -> None:
-            model.has_changed |= drift.judge(model.curve, model.state.drift)
-
         def turn() -> bool:
             # Before the step, so that an outage of Kafka does not hold back what was learned.
             if committer.is_due(busy=intake.impressions.is_catching_up):
                 commit()
             committer.check()
             note_backlog()
-            look_for_drift()  # after the commit, which then never waits for River to load
+            review()  # after the commit, which then never waits for River to load
             return not runtime.stopping and pipeline.step()
 
         self._vitals.show(model)
-        with closing(intake):
+        with closing(intake), ExitStack() as stack:
+            stack.callback(runtime.learning.finish)  # no batch is left over for the next session
             while not runtime.stopping:
                 is_busy = runtime.persist(turn)
                 if ends and intake.has_taken(*ends):
@@ -208,11 +216,11 @@ class LiveTraining:
                 if ends and held_since and runtime.now() - held_since > self._hold_limit(model):
                     commit()
                     raise self._still_held(model)
-                progress.update()
                 if not is_busy:
                     is_fetching = intake.impressions.is_catching_up or intake.clicks.is_catching_up
                     runtime.sleep(_FETCH_PAUSE if is_fetching else _IDLE_PAUSE)
-            look_for_drift()
+            runtime.learning.finish()
+            review()
             commit()
 
     def _hold_limit(self, model: Model) -> int:

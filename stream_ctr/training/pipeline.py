@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ctr.config import Config, describe_duration
-from stream_ctr.examples import NO_ID, UNLABELLED, Records
+from stream_ctr.examples import NO_ID, UNLABELLED, Examples, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Labels, Times
@@ -15,7 +15,7 @@ from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
 from stream_ctr.training.hold import Hold
 from stream_ctr.training.intake import Intake
-from stream_ctr.training.model import Model, OnLearned, in_spans
+from stream_ctr.training.model import Model, in_spans
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
 
@@ -32,12 +32,12 @@ class Pipeline:
         rejects: Rejects,
         runtime: Runtime,
         read_request: Callable[[], Request | None],
-        on_learned: OnLearned | None = None,
+        learn: Callable[[Examples], None],
     ) -> None:
         self.intake = intake
         self.hold: Hold | None = None
         self._model, self._cluster, self._rejects, self._runtime = model, cluster, rejects, runtime
-        self._read_request, self._on_learned = read_request, on_learned
+        self._read_request, self._start_learning = read_request, learn
         self._is_guarded = config.guard.enabled
         self._state, self._join = model.state.guard, model.state.settings.join
         self._guard = Guard(self._state.detectors)
@@ -137,7 +137,7 @@ class Pipeline:
         model.leave_out(rows)
         if watched:
             self._guard.watch(rows["label"].copy(), batch.arrivals)
-        model.learn(batch.examples, self._on_learned)
+        self._start_learning(batch.examples)
         self.intake.expire_clicks(int(batch.places[-1]["arrival"]))
         self._note_progress()
         return True

@@ -1,10 +1,11 @@
-"""Time, chance and the request to stop: all that training takes from the world besides its IO."""
+"""Time, chance, threads and the request to stop: what training takes from the world besides IO."""
 
 import logging
 import secrets
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from stream_ctr.config import SECOND
@@ -18,6 +19,35 @@ _LONGEST_PAUSE = 2 * SECOND
 _PATIENCE_WHEN_STOPPING = 5 * SECOND
 
 
+class Aside:
+    """One job at a time, done at some point between `start` and `finish`.
+
+    Nobody can ask whether it is done yet, so no result depends on how fast its thread is.
+    """
+
+    def __init__(self) -> None:
+        self._finish: Callable[[], None] | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finish is None
+
+    def start(self, job: Callable[[], None], *, is_long: bool) -> None:
+        """A short job is not worth a thread, and is left for `finish` to do."""
+        self.finish()
+        if is_long:
+            pool = ThreadPoolExecutor(1)
+            job = pool.submit(job).result
+            pool.shutdown(wait=False)
+        self._finish = job
+
+    def finish(self) -> None:
+        """Raises what the job raised."""
+        finish, self._finish = self._finish, None
+        if finish:
+            finish()
+
+
 class Runtime:
     """Times are epoch microseconds."""
 
@@ -26,6 +56,7 @@ class Runtime:
         # For health checks: when the work last came by, on the monotonic clock, and what it awaits.
         self.stirred_at = time.monotonic()
         self.outage: str | None = None
+        self.learning = Aside()  # finish it before reading anything that `Model.learn` writes
 
     def now(self) -> int:
         return time.time_ns() // 1000
