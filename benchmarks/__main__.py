@@ -19,6 +19,7 @@ from benchmarks import (
     rank,
     replay,
     sampling,
+    scale,
     service,
     sizing,
     switching,
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "memory": memory,
     "rank": rank,
     "live": live,
+    "scale": scale,
     "latency": latency,
     "http": service,
     "switching": switching,
@@ -48,7 +50,7 @@ NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [
     name
     for name in BENCHMARKS
-    if name not in ("memory", "sizing", "sampling", "forgetting", "exploration")
+    if name not in ("memory", "scale", "sizing", "sampling", "forgetting", "exploration")
 ]
 
 
@@ -78,7 +80,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run(name: str, arguments: argparse.Namespace) -> Table:
+def run(name: str, arguments: argparse.Namespace) -> Table | dict[str, Table]:
     if name == ACCURACY:
         return accuracy.run(arguments.data)
     if name == "trees":
@@ -101,14 +103,15 @@ def main() -> None:
     for name in arguments.names or DEFAULTS:
         progress(f"Running {name}")
         try:
-            table = run(name, arguments)
+            made = run(name, arguments)
         except BenchmarkError as error:
             failures[name] = str(error)
             print(f"{name} failed: {error}", file=sys.stderr)
             continue
-        tables[name] = asdict(table)
-        if not arguments.json:
-            print(f"\n{render(table)}", flush=True)
+        for key, table in ({name: made} if isinstance(made, Table) else made).items():
+            tables[key] = asdict(table)
+            if not arguments.json:
+                print(f"\n{render(table)}", flush=True)
     if arguments.json:
         print(json.dumps({"machine": machine, "benchmarks": tables, "failures": failures}))
     sys.exit(1 if failures else 0)

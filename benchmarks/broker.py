@@ -1,6 +1,6 @@
 """A Kafka and a Redis of the benchmark's own, and topics to train from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from confluent_kafka import Producer
@@ -17,22 +17,31 @@ TIMEOUT_SECONDS = 60
 
 
 @contextmanager
-def services_with_topics(timestamp_type: str) -> Iterator[Services]:
+def own_services() -> Iterator[Services]:
     progress("  Starting Kafka and Redis")
     with scratch() as folder:
         services = Services(folder)
         try:
             services.up()
-            admin = AdminClient({"bootstrap.servers": services.kafka})
-            config = {"message.timestamp.type": timestamp_type}
-            topics = [NewTopic(name, PARTITIONS, config=config) for name in (IMPRESSIONS, CLICKS)]
-            for created in admin.create_topics(topics).values():
-                created.result(TIMEOUT_SECONDS)
-            # An open client would log its lost connection when the broker stops.
-            del admin
             yield services
         finally:
             services.down()
+
+
+def create_topics(services: Services, names: Iterable[str], timestamp_type: str) -> None:
+    admin = AdminClient({"bootstrap.servers": services.kafka})
+    # Generated events are stamped long ago, and must outlast the broker's next sweep.
+    config = {"message.timestamp.type": timestamp_type, "retention.ms": "-1"}
+    topics = [NewTopic(name, PARTITIONS, config=config) for name in names]
+    for created in admin.create_topics(topics).values():
+        created.result(TIMEOUT_SECONDS)
+
+
+@contextmanager
+def services_with_topics(timestamp_type: str) -> Iterator[Services]:
+    with own_services() as services:
+        create_topics(services, (IMPRESSIONS, CLICKS), timestamp_type)
+        yield services
 
 
 @contextmanager

@@ -53,8 +53,8 @@ def scorer_bytes(bits: int) -> float:
     return 230 * MB + 16 * 2**bits
 
 
-def traffic_bytes(rate: float) -> float:
-    return rate * (20 * FEATURES + 25) + 200_000
+def traffic_bytes(rate: float, features: float = FEATURES) -> float:
+    return rate * (20 * features + 25) + 200_000
 
 
 def kafka_bytes(logs: Logs) -> float:
