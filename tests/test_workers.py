@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from kafka import KafkaAdminClient
 
 from stream_ctr import ConfigError
 from stream_ctr.config import SECOND
@@ -13,7 +14,7 @@ from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale import block_reader
 from stream_ctr.training.scale.working import work
 from tests.events import impression, replay_events, run_json
-from tests.kafka_tools import add_partitions, make_topic, read_all, recreate_topic
+from tests.kafka_tools import add_partitions, make_topic, read_all
 from tests.live_tools import (
     CLIENTS,
     HOUR_MS,
@@ -97,7 +98,8 @@ def test_a_model_moves_between_the_arrangements_and_rewinds_with_no_gap_or_repea
             assert (figures["learned"], figures["duplicates"]) == (400 * (number + 1), 0)
         assert figures["digest"] == alone(site)["digest"]
         cli("rollback", "--rewind", *site.model_arguments())
-        recreate_topic(site.servers, topic)
+        with KafkaAdminClient(bootstrap_servers=site.servers) as admin:
+            admin.delete_topics([topic])
         assert site.catch_up(kafka_examples_topic=topic)["digest"] == figures["digest"]
 
 
@@ -117,6 +119,18 @@ def test_blocks_stay_under_a_small_limit_and_follow_new_partitions_and_transacti
         figures = site.catch_up(kafka_examples_topic=topic)
     assert (figures["learned"], figures["rejected"]) == (1005, 0)
     assert 3000 > max(map(len, read_all(site.servers, topic))) > 2000
+
+
+def test_lag_shows_when_no_worker_runs(services, topic):
+    site = Site(services)
+    site.send(*past_traffic(300))
+    publish_all(site, topic)
+    site.show(past_traffic(5, hours_ago=24, prefix="unencoded")[0])
+    with site.training(kafka_examples_topic=topic) as trainer:
+        trainer.wait_for(learned=300)
+    lag = site.status()["lag"]
+    assert lag["records"]["impressions"] == 5
+    assert lag["seconds"] > 23 * 3600
 
 
 def test_a_block_of_other_features_is_refused_until_workers_send_the_right_ones(services, topic):

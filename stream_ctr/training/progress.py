@@ -42,8 +42,16 @@ class Progress:
     def backlog(self, *, held: bool) -> Backlog:
         ripening = self._intake.ripening
         if not (held and self._due_at):  # a hold reads on, past the impression that is next
-            self._due_at = ripening.next_deadline if len(ripening) else None
+            self._due_at = ripening.next_deadline if len(ripening) else self._unread_due_at()
         return Backlog(self._waiting(), self._due_at)
+
+    def _unread_due_at(self) -> int | None:
+        """The earliest that an impression can be due while it does not come, as with no workers."""
+        feed, join = self._intake.impressions, self._model.state.settings.join
+        frontiers = feed.frontiers()
+        behind = [frontiers[at] for at, end in feed.ends.items() if feed.offsets[at] < end]
+        earliest = min(filter(None, behind), default=0)
+        return earliest + join.window + join.grace if earliest > 0 else None
 
     def _waiting(self) -> dict[str, int]:
         intake, topics, records = self._intake, self._model.state.topics, {}

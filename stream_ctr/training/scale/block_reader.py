@@ -21,6 +21,7 @@ from stream_ctr.training.scale.orders import Orders, examples_retention, outlast
 logger = logging.getLogger(__name__)
 
 PATIENCE = 5 * SECOND  # for a block that is due
+_LAST_RENEWAL = 3  # of an order for a refused block: long enough for a dead worker to be replaced
 
 
 class _Partition:
@@ -31,13 +32,13 @@ class _Partition:
         # For each block with impressions that the model has not taken: its end, and its own offset.
         self.untaken: deque[tuple[int, int]] = deque()
         self.refused: str | None = None
-        self.is_ordered = False
+        self.is_ordered, self.renewals = False, 0
         self.waiting_since: int | None = None
         self.last_hope: int | None = None  # the examples offset by which a late block should come
 
     def note_progress(self) -> None:
         self.refused = self.waiting_since = self.last_hope = None
-        self.is_ordered = False
+        self.is_ordered, self.renewals = False, 0
 
 
 class BlockReader:
@@ -128,7 +129,8 @@ class BlockReader:
     def _give_up_on(self, number: int, own: _Partition) -> None:
         if own.wanted < self._cluster.starts(self._source)[number]:
             raise OutOfRangeError
-        if own.refused:
+        own.renewals += 1
+        if own.refused and own.renewals >= _LAST_RENEWAL:
             raise ConfigError(
                 f"The topic {self._topic!r} has {own.refused}, where this model needs blocks made "
                 f"with the features {self._recipe.described}, its own [events] settings and the topic "
