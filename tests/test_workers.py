@@ -10,6 +10,7 @@ from kafka import KafkaAdminClient
 
 from stream_ctr import ConfigError
 from stream_ctr.config import SECOND
+from stream_ctr.errors import InputError
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale import block_reader
 from stream_ctr.training.scale.working import work
@@ -121,16 +122,28 @@ def test_blocks_stay_under_a_small_limit_and_follow_new_partitions_and_transacti
     assert 3000 > max(map(len, read_all(site.servers, topic))) > 2000
 
 
-def test_lag_shows_when_no_worker_runs(services, topic):
+def test_with_no_worker_lag_shows_and_catching_up_fails(services, topic):
     site = Site(services)
     site.send(*past_traffic(300))
     publish_all(site, topic)
     site.show(past_traffic(5, hours_ago=24, prefix="unencoded")[0])
-    with site.training(kafka_examples_topic=topic) as trainer:
-        trainer.wait_for(learned=300)
+    with pytest.raises(InputError, match="No blocks come"):
+        site.catch_up(kafka_examples_topic=topic, guard_hold_limit="3s")
     lag = site.status()["lag"]
+    assert site.status()["learned"] == 300
     assert lag["records"]["impressions"] == 5
     assert lag["seconds"] > 23 * 3600
+
+
+def test_somebody_elses_topic_is_left_alone(services):
+    site, other = Site(services, partitions=(2, 1)), Site(services)
+    for each in (site, other):
+        each.send(*past_traffic(20))
+    with pytest.raises(ConfigError, match="left alone"):
+        publish_all(site, other.shown)
+    with pytest.raises(ConfigError, match="left alone"):
+        site.catch_up(kafka_examples_topic=other.shown)
+    assert len(read_all(site.servers, other.shown)) == 20
 
 
 def test_a_block_of_other_features_is_refused_until_workers_send_the_right_ones(services, topic):

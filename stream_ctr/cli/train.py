@@ -29,7 +29,7 @@ def train(
         setting("grace", "TIME", "How long events may take to reach Kafka. Default: 30s."),
     ] = None,
     until_caught_up: Annotated[
-        bool, typer.Option("--until-caught-up", help="Learn what the topics hold now, then exit.")
+        bool, typer.Option("--until-caught-up", help="Take what the topics hold now, then exit.")
     ] = False,
     hold_limit: Annotated[
         str | None,

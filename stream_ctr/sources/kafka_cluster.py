@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from stream_ctr.config import KafkaSettings, suggest
 from stream_ctr.errors import ConfigError, UnavailableError
 from stream_ctr.sources.kafka_connection import ANSWER_MS, connect
 from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
-from stream_ctr.sources.topics import Extent, MissingTopicError, Reader
+from stream_ctr.sources.topics import Extent, MissingTopicError, OutOfRangeError, Reader
 
 _RETRY_SECONDS = 1.0  # rides out a change of leader
 _CREATION_MS = 30_000
@@ -42,6 +42,7 @@ class KafkaCluster:
         self._settings = settings
         self.client = _choose_client(settings.client)
         self._admin: Any = None
+        self._provided: set[str] = set()  # topic ids
         self._connect()
 
     def reader(self, topic: str) -> Reader:
@@ -72,11 +73,21 @@ class KafkaCluster:
         milliseconds = self._setting(topic, "retention.ms")
         return milliseconds * 1000 if 0 <= milliseconds < 10**14 else None
 
-    def provide(self, topic: str, partitions: int, retention: int) -> int:
+    def provide(
+        self, topic: str, partitions: int, retention: int, is_own: Callable[[bytes], bool]
+    ) -> int:
         configs = {"cleanup.policy": "delete", "retention.ms": str(retention // 1000)}
         configs["compression.type"] = "uncompressed"  # hashes do not shrink
         self.create_topics([topic], partitions, configs)
-        if len(self.extent(topic).ends) < partitions:
+        extent = self.extent(topic)
+        if extent.topic_id not in self._provided:
+            if (first := self._first_records(topic, extent)) and not any(map(is_own, first)):
+                raise ConfigError(
+                    f"The topic {topic!r} holds other records than blocks, so it was left alone. "
+                    "Give --examples-topic a new name."
+                )
+            self._provided.add(extent.topic_id)
+        if len(extent.ends) < partitions:
             self._ask(partial(self._grow, topic, partitions))
         limit = self._setting(topic, "max.message.bytes")
         return min(limit, _LARGEST_RECORD) if limit > 0 else _LARGEST_RECORD
@@ -141,6 +152,17 @@ class KafkaCluster:
             return int(found["topic"][topic][name]["value"])
         except (errors.KafkaError, KeyError):
             return -1
+
+    def _first_records(self, topic: str, extent: Extent) -> list[bytes]:
+        starts = {
+            n: start for n, start in self.starts(topic).items() if start < extent.ends.get(n, 0)
+        }
+        if not starts:
+            return []
+        with closing(self.reader(topic)) as reader, suppress(OutOfRangeError):
+            reader.seek(starts)
+            return [value for fetched in reader.poll(ANSWER_MS / 1000) for value in fetched.values]
+        return []
 
     def _grow(self, topic: str, partitions: int) -> None:
         with suppress(errors.InvalidPartitionsError):  # another process has just done it

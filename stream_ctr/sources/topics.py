@@ -1,6 +1,6 @@
 """What the live pipeline needs from Kafka, as small interfaces. Times are epoch µs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -67,8 +67,13 @@ class Cluster(Protocol):
     def offsets_at(self, topic: str, time: int) -> dict[int, tuple[int, int | None]]:
         """Each partition's first record from this time on, and its stamp; or its end, and None."""
 
-    def provide(self, topic: str, partitions: int, retention: int) -> int:
-        """Make the topic if it is absent, and add partitions up to so many. Returns its size limit."""
+    def provide(
+        self, topic: str, partitions: int, retention: int, is_own: Callable[[bytes], bool]
+    ) -> int:
+        """Make the topic if it is absent, and add partitions up to so many. Returns its size limit.
+
+        One that holds only records of another kind is somebody else's, and a `ConfigError`.
+        """
 
     def retention(self, topic: str) -> int | None:
         """How long the topic keeps records. None if for ever, or if we may not know."""

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, describe_duration
+from stream_ctr.config import DEFAULT_MODEL, MINUTE, SECOND, Config, describe_duration
 from stream_ctr.errors import (
     ConfigError,
     InputError,
@@ -43,6 +43,11 @@ FIRST_CONTACT = 10 * SECOND  # servers started with us get this long
 _IDLE_PAUSE = SECOND // 50
 _FETCH_PAUSE = SECOND // 500
 _FEATURES_FOR_A_THREAD = 200_000  # about a millisecond's learning
+_LONGEST_STARVED = 2 * MINUTE  # lets workers start later, and compile
+_NO_BLOCKS = (
+    "No blocks come, so the topics are not caught up. Run `stream-ctr join` with this trainer's flags, "
+    "and train again. While impressions are flowing, give --until-caught-up to the trainer alone."
+)
 
 
 def train(
@@ -185,7 +190,7 @@ class LiveTraining:
         pipeline = Pipeline(
             model, intake, self._cluster, config, self._rejects, runtime, self._read_request, learn
         )
-        held_since = None
+        held_since, starved_since, read_to = None, runtime.now(), dict[int, int]()
 
         def note_backlog() -> Backlog:
             self._vitals.backlog = progress.backlog(held=pipeline.hold is not None)
@@ -216,6 +221,12 @@ class LiveTraining:
                 if ends and held_since and runtime.now() - held_since > self._hold_limit(model):
                     commit()
                     raise self._still_held(model)
+                is_starved = config.kafka.examples_topic and not len(intake.ripening)
+                if not (ends and is_starved) or intake.impressions.offsets != read_to:
+                    starved_since, read_to = runtime.now(), intake.impressions.offsets.copy()
+                elif runtime.now() - starved_since > (config.guard.hold_limit or _LONGEST_STARVED):
+                    commit()
+                    raise InputError(_NO_BLOCKS)
                 if not is_busy:
                     is_fetching = intake.impressions.is_catching_up or intake.clicks.is_catching_up
                     runtime.sleep(_FETCH_PAUSE if is_fetching else _IDLE_PAUSE)

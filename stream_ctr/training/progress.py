@@ -31,6 +31,7 @@ class Progress:
             False,
         )
         self._due_at: int | None = None
+        self._started_at = runtime.now()
         join = model.state.settings.join
         logger.info(
             "Training the model %r, which has learned %s impressions. Each new one waits %s for its click.",
@@ -50,8 +51,8 @@ class Progress:
         feed, join = self._intake.impressions, self._model.state.settings.join
         frontiers = feed.frontiers()
         behind = [frontiers[at] for at, end in feed.ends.items() if feed.offsets[at] < end]
-        earliest = min(filter(None, behind), default=0)
-        return earliest + join.window + join.grace if earliest > 0 else None
+        due = [at + join.window + join.grace if at > 0 else self._started_at for at in behind]
+        return min(due, default=None)
 
     def _waiting(self) -> dict[str, int]:
         intake, topics, records = self._intake, self._model.state.topics, {}

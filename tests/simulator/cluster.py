@@ -34,7 +34,7 @@ class FakeCluster:
     def starts(self, topic: str) -> dict[int, int]:
         return {number: each.first_offset for number, each in self._ask(topic).items()}
 
-    def provide(self, topic: str, partitions: int, retention: int) -> int:
+    def provide(self, topic: str, partitions: int, retention: int, is_own) -> int:
         self._faults.reach_broker(self._process)
         self._broker.provide(topic, partitions)
         return self._broker.limit

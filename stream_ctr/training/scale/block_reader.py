@@ -15,7 +15,7 @@ from stream_ctr.config import SECOND, KafkaSettings, ModelSettings
 from stream_ctr.errors import ConfigError
 from stream_ctr.sources.topics import Cluster, Extent, Fetched, OutOfRangeError
 from stream_ctr.store.state import TopicPosition
-from stream_ctr.training.scale.blocks import Assembly, Block, ForeignBlockError, Recipe
+from stream_ctr.training.scale.blocks import Assembly, Block, ForeignBlockError, Recipe, is_piece
 from stream_ctr.training.scale.orders import Orders, examples_retention, outlasting_deletion
 
 logger = logging.getLogger(__name__)
@@ -139,7 +139,8 @@ class BlockReader:
             )
         if not self._has_warned:
             logger.warning(
-                "No blocks come for partition %d of %r. Is `stream-ctr join --examples-topic %s` running?",
+                "No blocks come for partition %d of %r. Is `stream-ctr join --examples-topic %s` "
+                "running, with this trainer's --store and --model?",
                 number,
                 self._source,
                 self._topic,
@@ -151,7 +152,9 @@ class BlockReader:
     def _make_topic(self) -> Extent:
         retention = examples_retention(self._settings.join)
         with outlasting_deletion(self._topic):
-            self._cluster.provide(self._topic, max(self._partitions, default=0) + 1, retention)
+            self._cluster.provide(
+                self._topic, max(self._partitions, default=0) + 1, retention, is_piece
+            )
             return self._cluster.extent(self._topic)
 
     def _open(self) -> None:

@@ -132,6 +132,11 @@ def write_pieces(block: Block, recipe: Recipe, identity: bytes, limit: int) -> I
         yield _PIECE.pack(FORMAT, identity, number, len(starts)) + frame[start : start + room]
 
 
+def is_piece(record: bytes) -> bool:
+    """Of any format to come. JSON, Avro and protobuf begin with other bytes."""
+    return len(record) >= _PIECE.size and 0 < record[0] < 8
+
+
 class ForeignBlockError(Exception):
     """The block is whole, but was made to another recipe."""
 

@@ -21,7 +21,7 @@ from stream_ctr.store.state import State
 from stream_ctr.training.handover import starting_offsets
 from stream_ctr.training.lane import reasons
 from stream_ctr.training.runtime import Runtime
-from stream_ctr.training.scale.blocks import Block, Recipe, record_sizes, write_pieces
+from stream_ctr.training.scale.blocks import Block, Recipe, is_piece, record_sizes, write_pieces
 from stream_ctr.training.scale.orders import (
     Order,
     examples_retention,
@@ -151,7 +151,7 @@ class Worker:
         source = self._cluster.extent(self._source)
         retention = examples_retention(self._settings.join)
         with outlasting_deletion(self._topic):
-            self._limit = self._cluster.provide(self._topic, len(source.ends), retention)
+            self._limit = self._cluster.provide(self._topic, len(source.ends), retention, is_piece)
             topic_id = self._cluster.extent(self._topic).topic_id
         recipe = Recipe.of(self._settings, self._shape, source.topic_id)
         mark = f"{recipe.digest} {topic_id}"
@@ -177,7 +177,8 @@ class Worker:
         self._sent, self._delivered = kept | starts, kept | starts
         self.is_member = share == self._sent.keys()
         self._must_seek = True
-        logger.info("Encoding partitions %s of %r.", sorted(share), self._source)
+        told = sorted(share), self._source, self._name, self._store.address
+        logger.info("Encoding partitions %s of %r, for the model %r in %s.", *told)
 
     def _held(self, offsets: dict[int, int]) -> dict[int, int]:
         """The nearest offsets that the topic holds."""
