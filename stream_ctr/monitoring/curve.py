@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.examples import NO_POSITION, NO_SCORE, Records, example_weights
+from stream_ctr.examples import NO_POSITION, Records, example_weights
 from stream_ctr.learner import metrics
 from stream_ctr.learner.metrics import Judged, Metrics
 
@@ -65,20 +65,23 @@ class Curve:
         first_position: int = NO_POSITION,
     ) -> None:
         """`rows` are those of the examples that were predicted."""
-        # A served score is for the first position, and says little of the clicks in any other.
-        is_first = (rows["position"] == first_position) | (rows["position"] == NO_POSITION)
-        labels, served = rows["label"], np.where(is_first, rows["served"], NO_SCORE)
         terms = np.empty((TIME, len(rows)), np.int64)
-        terms[EXAMPLES], terms[POSITIVES] = 1, labels
+        terms[EXAMPLES], terms[POSITIVES] = 1, rows["label"]
         weights = example_weights(rows)
         terms[SHOWN] = in_units(1.0, weights)
         np.multiply(terms[SHOWN], terms[POSITIVES], out=terms[CLICKED])
         terms[LOSS] = in_units(judged.losses, weights)
         terms[PREDICTED] = in_units(probabilities, weights)
-        terms[SERVED] = in_units(np.maximum(served, 0, dtype=np.float64), weights)
-        np.multiply(terms[CLICKED], served >= 0, out=terms[SERVED_CLICKED])
+        terms[SERVED] = terms[SERVED_CLICKED] = 0
+        if (has_score := rows["served"] >= 0).any():
+            # A served score is for the first position, and says little of the clicks in any other.
+            has_score &= (rows["position"] == first_position) | (rows["position"] == NO_POSITION)
+            served = np.where(has_score, rows["served"], 0).astype(np.float64)
+            terms[SERVED] = in_units(served, weights)
+            np.multiply(terms[CLICKED], has_score, out=terms[SERVED_CLICKED])
         self._add_to_points(terms, rows["ts"])
-        self._add_to_blocks(terms, rows["ts"], judged.bins // _COARSER * 2 + labels, weights)
+        cells = judged.bins // _COARSER * 2 + terms[POSITIVES]
+        self._add_to_blocks(terms, rows["ts"], cells, weights)
 
     def _add_to_points(self, terms: Rows, times: Rows) -> None:
         points, at = self._points, 0
