@@ -43,9 +43,11 @@ def insist_on_items(body: bytes) -> None:
 
 
 def check_k(k: Any) -> int | None:
-    if k is not None and not (isinstance(k, int | Integral) and int(k) >= 0):
+    if k is None or (type(k) is int and k >= 0):
+        return k
+    if not (isinstance(k, Integral) and int(k) >= 0):
         raise RequestError(f"k should be a whole number, 0 or more, not {k!r}.", "k")
-    return None if k is None else int(k)
+    return int(k)
 
 
 def check_min_score(least: Any) -> float | None:

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -139,12 +140,10 @@ class Scorer:
         names = served.vocabulary.outcomes
         order, values = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
         self._count(served, request, result, seconds)
-        scores, version = result.scores[order].tolist(), served.version
+        indexes, scores = order.tolist(), result.scores.take(order).tolist()
         worths = scores if values is result.scores else values[order].tolist()
-        return [
-            Ranked(index, score, candidates[index], version, value)
-            for index, score, value in zip(order.tolist(), scores, worths, strict=True)
-        ]
+        chosen = map(candidates.__getitem__, indexes)
+        return list(map(Ranked, indexes, scores, chosen, repeat(served.version), worths))
 
     def outcomes(
         self, context: Fields | None, items: Iterable[Fields]
