@@ -20,8 +20,7 @@ from stream_ctr.learner.frozen import Floats, Frozen
 from stream_ctr.learner.ftrl import Learner
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.base import Store
-from stream_ctr.store.catalog import choose_model, model_names, not_found, version_name
-from stream_ctr.store.history import load
+from stream_ctr.store.catalog import choose_model, load_model, model_names, version_name
 from stream_ctr.store.serving import read_serving
 from stream_ctr.store.state import State
 from stream_ctr.training.model import Model
@@ -101,9 +100,8 @@ def own_subject(store: Store, config: Config, *, as_served: bool) -> list[Subjec
 
 
 def stored_subject(store: Store, name: str, config: Config) -> Subject:
-    if (loaded := load(store, name, Model)) is None:
-        raise not_found(store, name)
-    model, state = loaded[1], loaded[1].state
+    model = load_model(store, name, Model)
+    state = model.state
     state.insist_on_both_labels()
     return Subject(
         name,

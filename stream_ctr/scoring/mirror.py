@@ -18,9 +18,9 @@ from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError
 from stream_ctr.scoring.cache import read_cache, write_cache
 from stream_ctr.scoring.served import Draft, Patch, Served, Tables
 from stream_ctr.store import open_store
-from stream_ctr.store.catalog import choose_model, not_found, split_name, version_name
+from stream_ctr.store.catalog import choose_model, load_model, split_name, version_name
 from stream_ctr.store.frames import damage_reported
-from stream_ctr.store.history import HistoryMovedError, load, read_head, read_log
+from stream_ctr.store.history import HistoryMovedError, read_head, read_log
 from stream_ctr.store.serving import Serving, read_serving
 
 logger = logging.getLogger(__name__)
@@ -102,11 +102,9 @@ class Mirror:
         return cached
 
     def _load(self, source: str, previous: Served | None) -> Served:
-        loaded = load(self._store, source, Draft, served_only=True)
-        if loaded is None:
-            raise not_found(self._store, source)
+        draft = load_model(self._store, source, Draft, served_only=True)
         with damage_reported():
-            served = loaded[1].finish(previous)
+            served = draft.finish(previous)
         served.state.insist_on_both_labels()
         if previous:
             _check_lineage(served.state.lineage, previous, self._serving)

@@ -3,6 +3,7 @@
 A kept version is a model of its own that never changes, stored under the name MODEL@VERSION.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from stream_ctr.config import DEFAULT_MODEL, suggest
 from stream_ctr.errors import CorruptModelError, ModelNotFoundError
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
-from stream_ctr.store.history import read_head, record_of
+from stream_ctr.store.history import R, load, read_head, record_of
 from stream_ctr.store.serving import CATALOG, Serving, choose, read_serving
-from stream_ctr.store.state import Document
+from stream_ctr.store.state import Document, State
 
 _MODEL, _VERSION = "model/", "version/"
 
@@ -115,6 +116,16 @@ def delete_model(store: Store, name: str, now: int = 0) -> None:
 def _clear(store: Store, name: str) -> None:
     if fields := store.fields(record_of(name)):
         store.write(record_of(name), expect={}, put={}, delete=fields)
+
+
+def load_model(
+    store: Store, name: str, start: Callable[[State], R], *, served_only: bool = False
+) -> R:
+    """As `history.load`, for a model that has to be there."""
+    loaded = load(store, name, start, served_only=served_only)
+    if loaded is None:
+        raise not_found(store, name)
+    return loaded[1]
 
 
 def not_found(store: Store, name: str) -> ModelNotFoundError:

@@ -8,7 +8,7 @@ from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError, CorruptModelError
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.base import Store
-from stream_ctr.store.history import load, read_head, read_state
+from stream_ctr.store.history import read_head, read_state
 from stream_ctr.store.lease import live_trainer
 from stream_ctr.store.serving import Serving, read_serving, uphold
 from stream_ctr.training.keeping import keep_version, write_copy
@@ -18,20 +18,14 @@ from stream_ctr.training.stored import StoredModel
 
 
 def load_whole(store: Store, given: str | None) -> Model:
-    name = catalog.choose_model(store, given)
-    loaded = load(store, name, Model)
-    if loaded is None:
-        raise catalog.not_found(store, name)
-    return loaded[1]
+    return catalog.load_model(store, catalog.choose_model(store, given), Model)
 
 
 def load_servable(store: Store, name: str) -> StoredModel:
     """Read in full, so that scorers are never sent to a model that they cannot load."""
-    loaded = load(store, name, StoredModel, served_only=True)
-    if loaded is None:
-        raise catalog.not_found(store, name)
-    loaded[1].state.insist_on_both_labels()
-    return loaded[1]
+    model = catalog.load_model(store, name, StoredModel, served_only=True)
+    model.state.insist_on_both_labels()
+    return model
 
 
 def snapshot(store: Store, given: str | None) -> dict[str, Any]:

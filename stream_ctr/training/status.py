@@ -7,8 +7,8 @@ from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError
 from stream_ctr.monitoring.figures import with_ages
 from stream_ctr.store.base import Store
-from stream_ctr.store.catalog import choose_model, model_names, not_found
-from stream_ctr.store.history import REQUEST, load, record_of
+from stream_ctr.store.catalog import choose_model, load_model, model_names
+from stream_ctr.store.history import REQUEST, record_of
 from stream_ctr.store.lease import live_trainer
 from stream_ctr.store.serving import read_serving
 from stream_ctr.store.state import Held, Request, Verdict
@@ -17,11 +17,7 @@ from stream_ctr.training.stored import StoredModel
 
 
 def _load(store: Store, given: str | None) -> StoredModel:
-    name = choose_model(store, given)
-    loaded = load(store, name, StoredModel, served_only=True)
-    if loaded is None:
-        raise not_found(store, name)
-    return loaded[1]
+    return load_model(store, choose_model(store, given), StoredModel, served_only=True)
 
 
 def standing(store: Store, name: str) -> dict[str, Any]:
