@@ -25,7 +25,7 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import topic_shapes
 from stream_ctr.join.joiner import LOOKBACK
-from stream_ctr.training.intake import CLICKS_AHEAD
+from stream_ctr.training.live.intake import CLICKS_AHEAD
 from tests.services import Services
 
 EVENTS = 5_000_000

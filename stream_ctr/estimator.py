@@ -35,9 +35,9 @@ from stream_ctr.store.frames import decode_frame, encode_frame
 from stream_ctr.store.history import make_version, read_head
 from stream_ctr.store.serving import Serving, uphold
 from stream_ctr.store.state import State
-from stream_ctr.training.keeping import write_copy
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.versions.keeping import write_copy
 
 Row = Mapping[Any, Any]
 Names = tuple[str, ...]

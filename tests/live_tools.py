@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 from stream_ctr.config import load_config
 from stream_ctr.errors import ModelNotFoundError
 from stream_ctr.store import open_store
-from stream_ctr.training import live
+from stream_ctr.training.live import run as live
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.status import status
 from tests.events import assert_all_accounted_for, traffic

@@ -24,7 +24,8 @@ from stream_ctr.monitoring.table import (
 )
 from stream_ctr.sources.kafka_group import KafkaGroup
 from stream_ctr.store import open_store
-from stream_ctr.training import live, vitals
+from stream_ctr.training.live import run as live
+from stream_ctr.training.live import vitals
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.working import work
 from stream_ctr.training.watch import watch

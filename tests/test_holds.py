@@ -6,7 +6,7 @@ from stream_ctr import Scorer
 from stream_ctr.config import DAY
 from stream_ctr.errors import InputError, ModelNotFoundError
 from stream_ctr.store import open_store
-from stream_ctr.training import intake, ripening
+from stream_ctr.training.live import intake, ripening
 from stream_ctr.training.status import end_hold
 from tests.events import click, impression, run, run_json, traffic
 from tests.kafka_tools import delete_records

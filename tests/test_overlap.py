@@ -7,8 +7,9 @@ import pytest
 
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.sources import confluent_reader
-from stream_ctr.training import lane, live, ripening
 from stream_ctr.training.committer import Committer
+from stream_ctr.training.live import lane, ripening
+from stream_ctr.training.live import run as live
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Aside
 from tests.live_tools import Site, past_traffic

@@ -13,7 +13,8 @@ from stream_ctr.config import HOUR, MINUTE, SECOND, Config
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.history import sequence_of
 from stream_ctr.store.lease import HOLDER, read_pulse
-from stream_ctr.training import committer, live
+from stream_ctr.training import committer
+from stream_ctr.training.live import run as live
 from stream_ctr.training.runtime import Runtime
 from tests.events import command, replay_events, traffic
 from tests.kafka_tools import make_topic, publish

@@ -18,7 +18,7 @@ def models(
     store: options.Store = None, config: options.ConfigFile = None, as_json: options.Json = False
 ) -> None:
     """List the store's models, and the versions kept of each."""
-    from stream_ctr.training.shelf import list_models
+    from stream_ctr.training.versions.shelf import list_models
 
     with opened(config, store) as (found, _):
         listed = list_models(found)
@@ -57,7 +57,7 @@ def snapshot(
     as_json: options.Json = False,
 ) -> None:
     """Keep a model's latest commit as a version to roll back to, until it is deleted."""
-    from stream_ctr.training import shelf
+    from stream_ctr.training.versions import shelf
 
     with opened(config, store, model) as (found, name):
         kept = shelf.snapshot(found, name)
@@ -72,7 +72,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a whole model to a file, which is itself a store."""
-    from stream_ctr.training.shelf import export_model
+    from stream_ctr.training.versions.shelf import export_model
 
     with opened(config, store, model) as (found, name):
         copied = export_model(found, name, file)
@@ -98,7 +98,7 @@ def import_(
 ) -> None:
     """Copy a model into the store, from an export or from another store."""
     from stream_ctr.store import is_url, open_store
-    from stream_ctr.training.shelf import copy_model
+    from stream_ctr.training.versions.shelf import copy_model
 
     with opened(config, store, model) as (target, name), open_store(source) as found:
         if not (is_url(source) or Path(found.address).exists()):
@@ -118,7 +118,7 @@ def delete(
     as_json: options.Json = False,
 ) -> None:
     """Delete a model with all its versions, or one version, for good."""
-    from stream_ctr.training import shelf
+    from stream_ctr.training.versions import shelf
 
     with opened(config, store) as (found, _):
         shelf.delete(found, name, force=force)

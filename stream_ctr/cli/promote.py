@@ -21,7 +21,7 @@ def promote(
     as_json: options.Json = False,
 ) -> None:
     """Make a model the served one. Open scorers switch to it."""
-    from stream_ctr.training import promotion
+    from stream_ctr.training.versions import promotion
 
     with opened(config, store) as (found, _):
         done = promotion.promote(found, name, force=force)
@@ -69,7 +69,7 @@ def rollback(
 ) -> None:
     """Pin a model's scorers to an earlier version, and if asked, rewind its training too."""
     from stream_ctr.config import load_config, parse_span
-    from stream_ctr.training.rollback import roll_back, unpin
+    from stream_ctr.training.versions.rollback import roll_back, unpin
 
     if undo and (version or rewind or leave_out):
         raise ConfigError("--undo takes no version, --rewind or --leave-out.")

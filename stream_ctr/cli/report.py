@@ -26,7 +26,7 @@ def report(
     """Write one HTML file with a model's figures and charts, to share."""
     from stream_ctr.analysis.report.page import check_destination, render, write_page
     from stream_ctr.analysis.report.studies import Selection, Tuning, read_study
-    from stream_ctr.training.shelf import load_whole
+    from stream_ctr.training.versions.shelf import load_whole
 
     check_destination(file)
     tuned = read_study(tuning, Tuning, "tune") if tuning else None

@@ -60,7 +60,7 @@ def train(
 
     runtime = stoppable_runtime()
     from stream_ctr.config import load_config
-    from stream_ctr.training import live
+    from stream_ctr.training.live import run as live
 
     settings = {
         "store": store,

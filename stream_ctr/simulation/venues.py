@@ -39,7 +39,7 @@ def in_temporary_folder() -> Iterator[Venue]:
 def on_servers(kafka: str, store: str) -> Iterator[Venue]:
     """The topics and the model get a name of their own, apart from whatever the servers hold."""
     from stream_ctr.sources.kafka_cluster import KafkaCluster
-    from stream_ctr.training.live import train
+    from stream_ctr.training.live.run import train
 
     model = f"stream-ctr-demo-{secrets.token_hex(6)}"
     config = _configure(store, model, kafka)

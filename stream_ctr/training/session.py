@@ -14,10 +14,10 @@ from stream_ctr.store.lease import PULSE_INTERVAL, Lease
 from stream_ctr.store.state import State
 from stream_ctr.training.alerts import Alerts, refuse_shared_ids
 from stream_ctr.training.committer import Committer
-from stream_ctr.training.keeping import Keeper
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
+from stream_ctr.training.versions.keeping import Keeper
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,8 @@ from stream_ctr.join import merge
 from stream_ctr.store.catalog import served_model
 from stream_ctr.store.history import load
 from stream_ctr.store.lease import EXPIRY, Pulse
-from stream_ctr.training import committer, intake, model, ripening
+from stream_ctr.training import committer, model
+from stream_ctr.training.live import intake, ripening
 from tests.simulator.checkers import check_same_model, require
 from tests.simulator.expected import expected_labels
 from tests.simulator.traffic import LIVE_SPAN, START, make_traffic

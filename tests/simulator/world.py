@@ -11,7 +11,7 @@ import orjson
 from stream_ctr.config import SECOND, Config
 from stream_ctr.errors import ConfigError, StoppedError, StreamCtrError, UnavailableError
 from stream_ctr.scoring import mirror
-from stream_ctr.training.live import LiveTraining
+from stream_ctr.training.live.run import LiveTraining
 from stream_ctr.training.model import OnLearned
 from stream_ctr.training.rejects import Rejects
 from tests.simulator.broker import Broker

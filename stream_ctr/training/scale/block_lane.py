@@ -15,7 +15,7 @@ from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import Arrived, position_of
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
 from stream_ctr.store.state import State, TopicPosition
-from stream_ctr.training.lane import BaseLane, Part
+from stream_ctr.training.live.lane import BaseLane, Part
 from stream_ctr.training.rejects import Reject
 from stream_ctr.training.scale.block_reader import BlockReader
 from stream_ctr.training.scale.blocks import ROWS, TYPES, Block, Recipe

@@ -18,8 +18,8 @@ from stream_ctr.sources.topics import Cluster, Fetched, Group, Outlet, OutOfRang
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_whole_state
 from stream_ctr.store.state import State
-from stream_ctr.training.handover import starting_offsets
-from stream_ctr.training.lane import reasons
+from stream_ctr.training.live.handover import starting_offsets
+from stream_ctr.training.live.lane import reasons
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.blocks import Block, Recipe, is_piece, record_sizes, write_pieces
 from stream_ctr.training.scale.orders import (

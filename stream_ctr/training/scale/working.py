@@ -11,10 +11,10 @@ from stream_ctr.sources.kafka_group import KafkaGroup
 from stream_ctr.sources.kafka_publisher import Publisher
 from stream_ctr.store import open_store
 from stream_ctr.store.history import read_head
-from stream_ctr.training.live import FIRST_CONTACT, required_store
+from stream_ctr.training.live.run import FIRST_CONTACT, required_store
+from stream_ctr.training.live.vitals import Vitals
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.worker import Worker
-from stream_ctr.training.vitals import Vitals
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def work(
         vitals = _WorkerVitals(config.model or DEFAULT_MODEL, store.address, runtime)
         if metrics_at:
             from stream_ctr.monitoring.server import serving  # slow to load
-            from stream_ctr.training.probes import noting_compilation
+            from stream_ctr.training.live.probes import noting_compilation
 
             stack.enter_context(serving(vitals, *metrics_at))
             stack.enter_context(noting_compilation(vitals, runtime))

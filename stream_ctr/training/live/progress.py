@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stream_ctr.config import SECOND, describe_duration
 from stream_ctr.store.state import Lag
-from stream_ctr.training.intake import Intake
+from stream_ctr.training.live.intake import Intake
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
 

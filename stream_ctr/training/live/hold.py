@@ -14,7 +14,7 @@ from stream_ctr.examples import EXAMPLE, Records
 from stream_ctr.fifo import Fifo
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Joiner, Labels, Times
-from stream_ctr.training.ripening import Batch, offsets_after
+from stream_ctr.training.live.ripening import Batch, offsets_after
 
 _SAMPLE_ROWS = 1 << 16
 _REAL_GAIN = 0.05  # of the missing clicks; a few always straggle in

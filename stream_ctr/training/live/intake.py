@@ -7,10 +7,10 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.shapes import Shape, topic_shapes
 from stream_ctr.sources.feed import LAST_PARTITION
 from stream_ctr.sources.topics import Cluster
-from stream_ctr.training.lane import BaseLane, Lane, Part
+from stream_ctr.training.live.lane import BaseLane, Lane, Part
+from stream_ctr.training.live.ripening import Batch, Ripening
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects
-from stream_ctr.training.ripening import Batch, Ripening
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.block_lane import follow_blocks
 from stream_ctr.training.scale.orders import Orders

@@ -13,8 +13,8 @@ from stream_ctr.join.joiner import Labels, Times
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
-from stream_ctr.training.hold import Hold
-from stream_ctr.training.intake import Intake
+from stream_ctr.training.live.hold import Hold
+from stream_ctr.training.live.intake import Intake
 from stream_ctr.training.model import Model, in_spans
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime

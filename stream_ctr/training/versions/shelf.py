@@ -11,10 +11,10 @@ from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_state
 from stream_ctr.store.lease import live_trainer
 from stream_ctr.store.serving import Serving, read_serving, uphold
-from stream_ctr.training.keeping import keep_version, write_copy
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.stored import StoredModel
+from stream_ctr.training.versions.keeping import keep_version, write_copy
 
 
 def load_whole(store: Store, given: str | None) -> Model:

@@ -16,9 +16,9 @@ from stream_ctr.errors import ConfigError, StreamCtrError
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_state
+from stream_ctr.training.live.vitals import Vitals
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import adopt_settings
-from stream_ctr.training.vitals import Vitals
 
 _INTERVAL_SECONDS = 1.0
 

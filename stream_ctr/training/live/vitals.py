@@ -9,7 +9,7 @@ from typing import Any
 
 from stream_ctr.config import SECOND, describe_duration
 from stream_ctr.monitoring.figures import state_figures, with_ages
-from stream_ctr.training.progress import Backlog
+from stream_ctr.training.live.progress import Backlog
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.stored import StoredModel
 

@@ -18,8 +18,8 @@ from stream_ctr.join.merge import Arrived, Merger, arrived, lengths, position_of
 from stream_ctr.sources.feed import Feed, Read
 from stream_ctr.sources.topics import Cluster, Fetched, Reader
 from stream_ctr.store.state import TopicPosition
+from stream_ctr.training.live.ripening import last_of_each
 from stream_ctr.training.rejects import Reject
-from stream_ctr.training.ripening import last_of_each
 from stream_ctr.training.runtime import Aside
 
 _RECORDS_FOR_A_THREAD = 1000  # about a millisecond's encoding

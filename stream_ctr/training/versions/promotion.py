@@ -11,7 +11,7 @@ from stream_ctr.store.lease import live_trainer
 from stream_ctr.store.serving import Serving, choose
 from stream_ctr.store.state import State
 from stream_ctr.training.runtime import Runtime
-from stream_ctr.training.shelf import load_servable
+from stream_ctr.training.versions.shelf import load_servable
 
 
 def promote(store: Store, given: str, *, force: bool = False) -> dict[str, Any]:

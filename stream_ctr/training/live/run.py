@@ -23,17 +23,17 @@ from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import REQUEST, load, read_state, record_of
 from stream_ctr.store.state import Request, State
-from stream_ctr.training.handover import find_positions
-from stream_ctr.training.intake import Intake
+from stream_ctr.training.live.handover import find_positions
+from stream_ctr.training.live.intake import Intake
+from stream_ctr.training.live.pipeline import Pipeline
+from stream_ctr.training.live.progress import Backlog, Progress
+from stream_ctr.training.live.vitals import Vitals
 from stream_ctr.training.model import Model, OnLearned
-from stream_ctr.training.pipeline import Pipeline
-from stream_ctr.training.progress import Backlog, Progress
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale.orders import Orders
 from stream_ctr.training.session import Session, Trainer
 from stream_ctr.training.stored import StoredModel
-from stream_ctr.training.vitals import Vitals
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _monitor(
     stack: ExitStack, address: tuple[str, int], config: Config, store: Store, runtime: Runtime
 ) -> Vitals:
     from stream_ctr.monitoring.server import serving  # slow to load
-    from stream_ctr.training.probes import probing
+    from stream_ctr.training.live.probes import probing
 
     vitals = Vitals(config.model or DEFAULT_MODEL, store.address, runtime)
     stack.enter_context(serving(vitals, *address))

@@ -13,12 +13,12 @@ from stream_ctr.store.journal import Journal, RefusedError
 from stream_ctr.store.lease import Lease
 from stream_ctr.store.serving import choose, read_serving
 from stream_ctr.store.state import Span, State
-from stream_ctr.training.keeping import keep_version
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.session import holding
-from stream_ctr.training.shelf import load_servable, load_whole
 from stream_ctr.training.stored import StoredModel
+from stream_ctr.training.versions.keeping import keep_version
+from stream_ctr.training.versions.shelf import load_servable, load_whole
 
 
 def roll_back(

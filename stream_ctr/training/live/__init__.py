@@ -1,0 +1,1 @@
+"""Training from Kafka: reading both topics, ripening, holds, and the loop that runs them."""

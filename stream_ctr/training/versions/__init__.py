@@ -1,0 +1,1 @@
+"""Keeping, promoting, rolling back and copying models."""
