@@ -65,6 +65,13 @@ def parse_arguments() -> argparse.Namespace:
     sizes = ", ".join(f"{name} {module.EVENTS:,}" for name, module in BENCHMARKS.items())
     parser.add_argument("--events", type=int, metavar="N", help=f"events to learn ({sizes})")
     parser.add_argument(
+        "--workload",
+        action="append",
+        choices=replay.WORKLOADS,
+        help="for replay: which input, and may be repeated (default: all, each at "
+        f"{replay.FEW_EVENTS:,} events and at {replay.OTHER_EVENTS:,} or more)",
+    )
+    parser.add_argument(
         "--data", type=Path, metavar="FOLDER", help=f"for {ACCURACY}: {accuracy.FOLDER_HELP}"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -77,12 +84,16 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{ACCURACY} needs --data FOLDER, {accuracy.FOLDER_HELP}")
     if arguments.data is not None and not {ACCURACY, "trees"} & {*arguments.names}:
         parser.error(f"--data is only for {ACCURACY} and trees")
+    if arguments.workload and "replay" not in (arguments.names or DEFAULTS):
+        parser.error("--workload is only for replay")
     return arguments
 
 
 def run(name: str, arguments: argparse.Namespace) -> Table | dict[str, Table]:
     if name == ACCURACY:
         return accuracy.run(arguments.data)
+    if name == "replay":
+        return replay.run(arguments.events, arguments.workload or list(replay.WORKLOADS))
     if name == "trees":
         return trees.run(arguments.events or trees.EVENTS, arguments.data)
     return BENCHMARKS[name].run(arguments.events or BENCHMARKS[name].EVENTS)

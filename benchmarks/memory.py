@@ -6,19 +6,18 @@ from benchmarks.data.logs import generate
 from benchmarks.report import Row, Table
 
 EVENTS = replay.EVENTS
-COMPRESSED = replay.Workload("Criteo-shaped JSON Lines in zstd", CRITEO, ".zst")
 
 
 def run(events: int) -> Table:
     # Compiling takes more memory than learning.
-    replay.warm_numba_cache(COMPRESSED)
+    product.replay(generate(CRITEO, replay.FEW_EVENTS))
     rows: list[Row] = []
     for size in (events, 10 * events):
-        logs = generate(COMPRESSED.traffic, size, suffix=COMPRESSED.suffix, joined=False)
+        logs = generate(CRITEO, size, suffix=".zst", joined=False)
         rows.append({"events": size, "clicks": logs.positives, **product.replay(logs).cells(size)})
         rows[-1]["memory_ratio"] = rows[-1]["peak_rss_mb"] / rows[0]["peak_rss_mb"]
     return Table(
-        f"Peak memory in replay of {COMPRESSED.name}",
+        "Peak memory in replay",
         rows,
         "One run each. Every id is distinct, and every event was learned.",
     )

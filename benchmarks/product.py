@@ -19,4 +19,4 @@ def learn(logs: Logs, *arguments: Argument) -> Run:
 
 
 def replay(logs: Logs, store: Argument = "fresh.db") -> Run:
-    return learn(logs, "replay", logs.impressions, "--clicks", logs.clicks, "--store", store)
+    return learn(logs, "replay", *logs.arguments, "--store", store)

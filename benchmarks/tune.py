@@ -5,7 +5,7 @@ import json
 from benchmarks import product, vowpal
 from benchmarks.data.criteo import CRITEO
 from benchmarks.data.logs import Logs, generate
-from benchmarks.replay import WARM_UP_EVENTS
+from benchmarks.replay import FEW_EVENTS
 from benchmarks.report import Table, expect, progress
 from benchmarks.timing import Run, best_runs, scratch, time_process
 
@@ -30,7 +30,7 @@ def tune(logs: Logs, *options: str) -> Run:
 
 def run(events: int) -> Table:
     logs = generate(CRITEO, events)
-    tune(generate(CRITEO, WARM_UP_EVENTS))
+    tune(generate(CRITEO, FEW_EVENTS))
     logs.warm_page_cache()
     runs = best_runs(
         {

@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+import tomli_w
 from xopen import xopen
 
 from benchmarks.report import progress
@@ -15,6 +19,7 @@ from benchmarks.report import progress
 CACHE = Path(__file__).parents[2] / ".bench"
 SEED = 1
 CHUNK_EVENTS = 10_000
+SAMPLE_EVENTS = 500
 # Long past, so that every event is ripe. Event number n comes n milliseconds later.
 START_MS = 1_735_689_600_000
 MEAN_CLICK_DELAY_MS = 20_000
@@ -35,6 +40,7 @@ class Traffic:
 
     name: str
     draw: Callable[[np.random.Generator, np.ndarray], Chunk]
+    config: dict[str, Any] | None = None  # what stream-ctr needs to be told of their shape
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,16 @@ class Logs:
     joined: Path
     events: int
     positives: int
+    config: Path | None = None
+    label: str | None = None  # the impressions' own column, which is then read for the clicks
+
+    @property
+    def arguments(self) -> list[str | Path]:
+        """What names these logs to stream-ctr."""
+        labels: list[str | Path] = (
+            ["--label", self.label] if self.label else ["--clicks", self.clicks]
+        )
+        return [self.impressions, *labels, *(["--config", self.config] if self.config else [])]
 
     def warm_page_cache(self) -> None:
         for path in (self.impressions, self.clicks, self.joined):
@@ -60,19 +76,24 @@ def generate(traffic: Traffic, events: int, *, suffix: str = "", joined: bool = 
         folder / f"clicks.jsonl{suffix}",
         folder / f"joined.vw{suffix}" if joined else Path(os.devnull),
     )
-    # Written last and named for the generators' source, so partial or stale data is never used.
-    manifest = folder / f"manifest-{_source_checksum():08x}.json"
+    # Written last and named for what the generator makes, so partial or stale data is never used.
+    manifest = folder / f"manifest-{_checksum(traffic):08x}.json"
     if not manifest.exists():
         progress(f"  Generating {events:,} events in {folder}")
-        folder.mkdir(parents=True, exist_ok=True)
-        for stale in folder.glob("manifest-*"):
-            stale.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
         manifest.write_text(json.dumps({"positives": _write(traffic, events, *paths)}))
-    return Logs(*paths, events, json.loads(manifest.read_text())["positives"])
+    config = None
+    if traffic.config:
+        (config := folder / "config.toml").write_text(tomli_w.dumps(traffic.config))
+    return Logs(*paths, events, json.loads(manifest.read_text())["positives"], config)
 
 
-def _source_checksum() -> int:
-    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+def _checksum(traffic: Traffic) -> int:
+    with TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("impressions", "clicks", "joined")]
+        _write(traffic, SAMPLE_EVENTS, *paths)
+        return zlib.crc32(b"".join(map(Path.read_bytes, paths)))
 
 
 def _write(traffic: Traffic, events: int, impressions: Path, clicks: Path, joined: Path) -> int:
