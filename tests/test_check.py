@@ -63,7 +63,7 @@ def test_each_field_has_its_role_kind_presence_and_cardinality_and_nothing_is_st
 
 def test_the_match_rate_and_delays_are_of_the_sampled_time():
     strays = [click(f"stray{n}", event["ts"]) for n, event in enumerate(CLICKS)]
-    report = cli_json("check", *logs(IMPRESSIONS, CLICKS + strays), "--sample", 400)
+    report = cli_json("check", *logs(IMPRESSIONS, CLICKS + strays), "--rows", 400)
     assert report["impressions"] == 400
     assert report["click_match_rate"] == pytest.approx(0.5, abs=0.01)
     assert report["click_delay_seconds"]["p99"] == pytest.approx(0.1, rel=0.1)
@@ -87,7 +87,7 @@ def test_leaking_unique_and_constant_columns_are_suspects(table):
 @pytest.mark.parametrize(("sample", "kind"), [(1000, "label order"), (300, "one label")])
 def test_rows_sorted_by_label_are_a_suspect(table, sample, kind):
     write_table("log.csv", sorted(table, key=lambda row: row["y"]))
-    assert (kind, None) in suspects(cli_json("check", *TABLE, "--sample", sample))
+    assert (kind, None) in suspects(cli_json("check", *TABLE, "--rows", sample))
 
 
 def test_unmatched_clicks_and_shared_ids_are_suspects():

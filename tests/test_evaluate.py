@@ -99,7 +99,7 @@ def test_a_scratch_model_stands_in_for_one_that_is_missing_or_has_learned_the_lo
     given = logs(impressions[::-1], clicks)
     missing = cli_json("evaluate", *given)
     assert "has no model" in missing["notes"][0]
-    with pytest.raises(ModelNotFoundError, match="no model 'mine'"):
+    with pytest.raises(ModelNotFoundError, match="has no model"):
         cli("evaluate", *given, "--model", "mine", "--store", "misspelt.db")
     train(features={"bits": 8})
     result = cli_json("evaluate", *given)

@@ -56,7 +56,7 @@ def test_contributions_sum_to_the_logit_of_the_score(features):
             for name, value in why.contributions.items():
                 assert "context.new" not in name
                 assert "linear" in name or by_name.setdefault(name, value) == value
-        logged = cli_json("explain", write_log("log.jsonl", events), "--first", 20)["explanations"]
+        logged = cli_json("explain", write_log("log.jsonl", events), "--rows", 20)["explanations"]
         assert [found["contributions"] for found in logged] == [
             scorer.explain(event["context"], event["item"]).contributions for event in events[:20]
         ]

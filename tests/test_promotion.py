@@ -87,7 +87,7 @@ def test_a_scorer_of_a_named_model_heeds_its_rollback_but_no_promotion(store_add
     teach(store_address, "challenger")
     with Scorer.open(store_address, "default") as scorer:
         cli("promote", "challenger", *store)
-        assert not cli_json("rollback", "--model", "default", *store)["is_served"]
+        assert not cli_json("rollback", "--model", "default", *store)["served"]
         wait_until(lambda: scorer.version == first)
 
 

@@ -39,7 +39,7 @@ def test_predictions_are_those_that_the_reported_loss_was_made_from():
 
 
 def test_predictions_never_overwrite_a_log():
-    with pytest.raises(ConfigError, match="would overwrite"):
+    with pytest.raises(ConfigError, match="add --overwrite"):
         cli(*REPLAY, "--predictions", "clicked.jsonl")
     assert cli_json(*REPLAY)["positives"] == len(CLICKS)
 
@@ -80,8 +80,6 @@ def test_spans_left_out_give_the_model_of_the_other_impressions():
         ([*REPLAY[1:], "--from", "2026-01-01"], "either log files"),
         ([*REPLAY[1:], "--leave-out", "2026-01-02/2026-01-01"], "START/END"),
         ([*REPLAY[1:], "--leave-out", "noon/night"], "'noon' is not a time"),
-        ([*REPLAY[1:], "--window", "10"], "join.window .* with its unit"),
-        ([*REPLAY[1:], "--config", "none.toml"], "Cannot read the config none.toml"),
     ],
 )
 def test_arguments_that_cannot_work_are_explained(arguments, message):

@@ -256,9 +256,9 @@ def test_refuses_before_the_work_and_says_when_there_is_too_little():
     assert not Path("empty.toml").exists()
 
 
-def test_a_config_is_not_written_through_a_link_or_over_a_newcomer():
+def test_a_config_is_not_written_through_a_link():
     Path("link.toml").symlink_to("elsewhere.toml")
-    with pytest.raises(ConfigError, match="exists"):
+    with pytest.raises(ConfigError, match="not an ordinary file"):
         select({"a": ["x", "y"] * 500, "y": [0, 1] * 500}, "--write-config", "link.toml")
     assert not Path("elsewhere.toml").exists()
 

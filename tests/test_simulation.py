@@ -221,7 +221,7 @@ def test_the_command_writes_the_same_logs_each_time_and_they_replay(monkeypatch)
     assert "stream-ctr replay again/" in run("simulate", "--out", "again", *flags).stdout
     for name in ("impressions.jsonl", "clicks.jsonl"):
         assert Path("my shop", name).read_bytes() == Path("again", name).read_bytes()
-    learned = run_json(*shlex.split(report["next"])[1:])
+    learned = run_json(*shlex.split(report["next"][0])[1:])
     assert learned["learned"] == report["impressions"] == 30_000
     assert learned["duplicates"] == report["duplicates"] > 0
     assert learned["clicks"] == report["clicks"]
@@ -278,7 +278,7 @@ def test_the_command_publishes_at_its_rate_and_a_second_run_has_new_ids(services
     assert {click["impression_id"] for click in clicks} <= by_id(impressions).keys()
     assert started_ms < impressions[0]["ts"] < impressions[-1]["ts"] < time.time() * 1000
     assert 1900 < impressions[-1]["ts"] - impressions[0]["ts"] < 5000
-    assert f"--clicks-topic {topics[1]}" in report["next"]
+    assert f"--clicks-topic {topics[1]}" in report["next"][0]
 
     run_json(*flags, "--events", "10", "--kafka", services.kafka)
     assert len(by_id(parse(read_all(services.kafka, topics[0])))) == 2010

@@ -105,7 +105,7 @@ def test_mistakes_are_refused_before_the_work():
     absent = "absent.csv", "--label", "y"
     with pytest.raises(ConfigError, match="exists"):
         cli("tune", *absent, "--write-config", write_text("mine.toml", "mine"))
-    with pytest.raises(ConfigError, match="cannot make"):
+    with pytest.raises(ConfigError, match="no folder"):
         cli("tune", *absent, "--write-config", "no/such.toml")
     with pytest.raises(ConfigError, match="Did you mean 'lasso'"):
         cli("tune", *absent, "--penalty", "laso")

@@ -105,7 +105,7 @@ def test_an_exported_model_serves_imports_and_trains_on_as_the_original(redis_ur
     impressions, clicks = traffic(3000)
     replay_events(impressions[:2000], clicks)
     exported = cli_json("export", "copy.db")
-    assert cli_json("import", "copy.db", "--store", redis_url, "--model", "moved")["is_served"]
+    assert cli_json("import", "copy.db", "--store", redis_url, "--model", "moved")["served"]
     scores = []
     for address in ("stream-ctr.db", "copy.db", redis_url):
         with Scorer.open(address) as scorer:
@@ -133,7 +133,7 @@ def test_export_and_import_overwrite_nothing():
     ]:
         with pytest.raises(ConfigError, match=message):
             cli(*arguments)
-    assert not cli_json("import", "copy.db", "--model", "older")["is_served"]
+    assert not cli_json("import", "copy.db", "--model", "older")["served"]
     assert stored_figures("stream-ctr.db", "older")["digest"] == first["digest"]
     assert stored_figures("stream-ctr.db")["digest"] == second["digest"]
 

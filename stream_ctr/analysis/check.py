@@ -3,12 +3,14 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.analysis.paths import other_paths
+from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.label_checks import LabelCheck
 from stream_ctr.backfill.log_reader import find_rejects
 from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
@@ -77,7 +79,19 @@ class _Sample:
                 self.reasons[reject.reason.partition(": line ")[0]] += 1
 
 
-def check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit: int) -> Checked:
+def check_files(config: Config, logs: Sequence[str], clicks: Sequence[str], limit: int) -> Checked:
+    return _check(config, *open_files(config, logs, clicks), limit)
+
+
+def check_topics(config: Config, limit: int) -> Checked:
+    from stream_ctr.backfill.topic_log import ALL_TIME, open_topics
+    from stream_ctr.sources.kafka_cluster import KafkaCluster
+
+    with closing(KafkaCluster(config.kafka)) as cluster:
+        return _check(config, *open_topics(config, config.join, cluster, ALL_TIME), limit)
+
+
+def _check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit: int) -> Checked:
     shown = _Sample(config, logs, limit, inspect=True)
     clicks = _Sample(config, click_logs, _MOST_CLICKS, inspect=False)
     rows, histogram = shown.rows, np.zeros(delays.BINS, np.int64)
@@ -99,15 +113,20 @@ def check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit:
         "duplicates": tally.duplicates,
         "click_rate": float(labels.mean()) if has_labels else None,
         "fields": [*map(_describe, fields), *other_paths(shown.records, logs[0].shape)],
-        "rejected_impressions": dict(shown.reasons.most_common(10)),
-        "rejected_clicks": dict(clicks.reasons.most_common(10)),
+        "rejected": shown.reasons.total() + clicks.reasons.total(),
+        "rejected_impressions": shown.reasons.total(),
+        "rejected_clicks": clicks.reasons.total(),
+        "reject_reasons": {
+            "impressions": dict(shown.reasons.most_common(10)),
+            "clicks": dict(clicks.reasons.most_common(10)),
+        },
         "warnings": shown.warnings + clicks.warnings,
     }
     if click_logs:
         report |= {
             "clicks": len(clicks.rows) + clicks.reasons.total(),
             "click_match_rate": _match_rate(shown, clicks.rows),
-            "late_clicks": tally.late,
+            "late": tally.late,
             **_describe_delays(histogram),
             "click_fields": other_paths(clicks.records, click_logs[0].shape),
         }

@@ -1,13 +1,11 @@
 """Writes the settings that a study chose as a config."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from stream_ctr.config import Config
-from stream_ctr.errors import ConfigError
 
 _CARRIED = {"events", "table", "join", "features", "learner"}
 
@@ -21,12 +19,3 @@ def config_text(document: dict[str, Any], notes: Sequence[str]) -> str:
     """Names from the logs go in notes as their `repr`, which cannot end a line."""
     body = tomli_w.dumps({name: section for name, section in document.items() if section})
     return "".join(f"# {note}\n" for note in notes) + "\n" + body
-
-
-def write_config(path: Path, document: dict[str, Any], notes: Sequence[str]) -> None:
-    """A study is long enough for a file of that name to have appeared since it began."""
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(config_text(document, notes))
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None

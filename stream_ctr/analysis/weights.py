@@ -15,7 +15,7 @@ from stream_ctr.analysis.reading import Logs, read_labelled
 from stream_ctr.analysis.trees.leaf_slots import leaf_slots
 from stream_ctr.backfill import preflight
 from stream_ctr.backfill.logs import Piece
-from stream_ctr.config import fold_case, suggest
+from stream_ctr.config import ModelSettings, fold_case, suggest
 from stream_ctr.errors import ConfigError
 from stream_ctr.examples import UNLABELLED
 from stream_ctr.features.encoder import Encoded
@@ -27,6 +27,7 @@ from stream_ctr.learner.logit import LARGEST_LOGIT
 from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.naming import Traced, settings_of
 from stream_ctr.scoring.served import Served
+from stream_ctr.training.session import adopt_settings
 
 _SPARE_SLOTS = 2000  # beyond those asked for, as the sieve lets some rare features through
 _MOST_NUMBER_SLOTS = 20_000
@@ -152,7 +153,8 @@ def _read(
     if show := logs.on_progress:
         logs = logs._replace(on_progress=lambda share, read: show((turn + share) / 2, read))
     read = partial(read_labelled, inspect=True, has_enough=lambda: taken["examples"] >= most_rows)
-    return read(logs, served.state.settings, on_batch) | taken
+    settings = adopt_settings(served.state.settings, ModelSettings(join=logs.config.join), "")
+    return read(logs, settings, on_batch) | taken
 
 
 def _strongest_slots(

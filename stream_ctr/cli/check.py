@@ -1,78 +1,50 @@
-from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
-
-from stream_ctr.cli import options
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import option
+from stream_ctr.cli.files import OutputFile
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
 from stream_ctr.errors import ConfigError
 
 
+@takes(*shared.COLUMNS, "weight", "window", *shared.TOPICS)
 def check(
-    logs: options.Logs = None,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    kafka: options.Kafka = None,
-    impressions_topic: options.ImpressionsTopic = None,
-    clicks_topic: options.ClicksTopic = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    sample: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many records to read, from the start.")
-    ] = 50_000,
-    write_config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Write a starter config.")
-    ] = None,
+    flags: Flags,
+    logs: shared.OptionalLogs = None,
+    rows: Annotated[int, shared.ROWS] = 50_000,
+    write_config: shared.WriteConfig = None,
     numbers: Annotated[
         Literal["quantiles", "linear"] | None,
-        typer.Option(help="In it, give numbers quantile edges, or a mean, scale and clip."),
+        option("quantiles|linear", "In it, give numbers edges, or a mean, scale and clip."),
     ] = None,
-    as_json: options.Json = False,
+    overwrite: shared.Overwrite = False,
 ) -> None:
-    """Show how a sample of logs, or with no LOG of the topics, would be read. Nothing is learned."""
-    from stream_ctr.config import load_config
+    """Show how events would be read, without learning.
 
-    overrides = {
-        "join.window": window,
-        **options.column_settings(label, item, ignore),
-        **options.kafka_settings(kafka, impressions_topic, clicks_topic),
-    }
-    settings = load_config(config, overrides)
+    It reads the start of the logs, or with no LOG, of the Kafka topics.
+    """
+    settings = flags.settings
     if not logs and not settings.kafka.servers:
         raise ConfigError("Give log files to check, or --kafka HOST:PORT.")
-    if clicks or settings.events.label:
-        options.check_labels_given(settings, logs, clicks)
+    if flags.clicks or settings.events.label:
+        flags.check_labels(logs)
     if numbers and not write_config:
         raise ConfigError("--numbers goes with --write-config FILE.toml.")
-    options.check_new_config(write_config)
-    from stream_ctr.analysis.check import check
+    output = write_config and OutputFile(write_config, overwrite)
+    from stream_ctr.analysis.check import check_files, check_topics
     from stream_ctr.analysis.starter import starter_config
-    from stream_ctr.backfill.file_log import open_files
 
-    with ExitStack() as stack:
-        if logs:
-            checked = check(settings, *open_files(settings, logs, clicks or ()), sample)
-        else:
-            from stream_ctr.backfill.topic_log import ALL_TIME, open_topics
-            from stream_ctr.sources.kafka_cluster import KafkaCluster
-
-            cluster = stack.enter_context(closing(KafkaCluster(settings.kafka)))
-            checked = check(
-                settings, *open_topics(settings, settings.join, cluster, ALL_TIME), sample
-            )
-    if write_config:
-        write_config.write_text(starter_config(settings, checked, numbers), encoding="utf-8")
-    if as_json:
-        print_json(checked.report)
-        return
-    for line in (*_table(checked.report["fields"]), "", *_findings(checked.report)):
-        print(printable(line))
-    if write_config:
-        print(f"\nWrote {write_config}. Read it over, then pass it as --config.")
+    checked = (
+        check_files(settings, logs, flags.clicks or (), rows)
+        if logs
+        else check_topics(settings, rows)
+    )
+    lines = [*_table(checked.report["fields"]), "", *_findings(checked.report)]
+    if output:
+        output.write_text(starter_config(settings, checked, numbers))
+        lines += ["", f"Wrote {output}. Read it over, then pass it as --config."]
+    flags.print(checked.report | {"file": output and str(output)}, lines)
 
 
 def _table(fields: list[dict[str, Any]]) -> list[str]:
@@ -95,15 +67,14 @@ def _findings(report: dict[str, Any]) -> list[str]:
     if report.get("click_match_rate") is not None:
         lines.append(
             f"{report['clicks']:,} clicks read; {report['click_match_rate']:.1%} of those in the "
-            f"sample's time name one of its impressions, and {report['late_clicks']:,} are late."
+            f"sample's time name one of its impressions, and {report['late']:,} are late."
         )
     if delays := report.get("click_delay_seconds"):
         listed = ", ".join(
             f"{p} {describe_duration(delay * SECOND)}" for p, delay in delays.items()
         )
         lines.append(f"Click delay: {listed}. A window of {report['suggested_window']} covers 99%.")
-    for role in ("impressions", "clicks"):
-        reasons = report[f"rejected_{role}"].items()
-        lines += [f"Rejected: {count:,} {role}: {reason}" for reason, count in reasons]
+    for role, reasons in report["reject_reasons"].items():
+        lines += [f"Rejected: {count:,} {role}: {reason}" for reason, count in reasons.items()]
     lines += [f"Warning: {warning}" for warning in report["warnings"]]
     return lines + [f"Suspect: {suspect['message']}" for suspect in report["suspects"]]

@@ -2,9 +2,13 @@ import logging
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import (
+    number,
+    setting,
+    switch,
+)
+from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import print_json
 from stream_ctr.errors import ConfigError
 
@@ -20,31 +24,32 @@ _BAR_WIDTH = 24
 _START_SERVICES = 'eval "$(scripts/services up)"'
 
 
+@takes("kafka", without="config")
 def demo(
-    context: typer.Context,
+    flags: Flags,
     live: Annotated[
-        bool, typer.Option("--live", help="Run through Kafka and Redis, and clean up afterwards.")
+        bool, switch("live", "Run through Kafka and Redis, and clean up afterwards.")
     ] = False,
-    kafka: options.Kafka = None,
-    store: Annotated[str | None, options.setting("store", "URL", "Redis, for --live.")] = None,
-    events: Annotated[
-        int, typer.Option(metavar="N", min=10_000, max=5_000_000, help="Impressions to learn from.")
-    ] = _EVENTS,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Picks another shop.")] = 0,
-    as_json: options.Json = False,
+    store: Annotated[str | None, setting("store", "URL", "With --live: a Redis URL.")] = None,
+    events: Annotated[int, number("Impressions to learn from.", 10_000, 5_000_000)] = _EVENTS,
+    seed: shared.Seed = 0,
 ) -> None:
-    """Watch it learn from a simulated shop, and rank. Needs no servers, and keeps nothing."""
+    """Watch it learn from a simulated shop, and rank.
+
+    It needs no servers, and keeps nothing.
+    """
+    kafka = flags.kafka
     if live and not (kafka and store):
         raise ConfigError(
             "--live needs --kafka HOST:PORT and --store redis://HOST:PORT/0. "
             f"In a clone, this starts both and sets their variables: {_START_SERVICES}"
         )
-    if not live and (options.was_typed(context, "kafka") or options.was_typed(context, "store")):
+    if not live and flags.typed & {"kafka", "store"}:
         raise ConfigError("The demo uses --kafka and --store only with --live.")
     from rich.console import Console
 
     outcome = _run(seed, events, (kafka, store) if live and kafka and store else None)
-    if as_json:
+    if flags.as_json:
         print_json(_figures(outcome))
     else:
         _show(Console(highlight=False), outcome, live=live)

@@ -1,11 +1,10 @@
 from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import option, switch
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
+from stream_ctr.cli.studies import studying
 
 _TITLES = {
     "log_loss": "log loss",
@@ -15,58 +14,28 @@ _TITLES = {
 }
 
 
+@takes(*shared.LABELLED_LOGS, *shared.MODEL)
 def evaluate(
-    logs: studies.Files,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    store: options.Store = None,
-    model: options.Model = None,
-    against: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="A second model, or MODEL@VERSION.")
-    ] = None,
-    by: Annotated[
-        str | None, typer.Option(metavar="FIELD", help="Also for each value of this field.")
-    ] = None,
+    flags: Flags,
+    logs: shared.Logs,
+    against: Annotated[str | None, option("MODEL[@VERSION]", "A second model to compare.")] = None,
+    by: Annotated[str | None, option("FIELD", "Also for each value of this field.")] = None,
     include_learned: Annotated[
-        bool, typer.Option("--include-learned", help="Keep rows that a model has learned.")
+        bool, switch("include-learned", "Keep rows that a model has learned.")
     ] = False,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="For the bootstrap.")] = 0,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    no_guard: options.NoGuard = False,
-    as_json: options.Json = False,
+    seed: shared.Seed = 0,
 ) -> None:
-    """Judge a frozen model, or two side by side, on logs that they have not learned."""
-    with progress_bar() as show:
-        studied = studies.study_logs(
-            logs,
-            clicks,
-            label,
-            item,
-            ignore,
-            config,
-            window,
-            no_guard,
-            show,
-            store=store,
-            model=model,
-        )
+    """Judge a model, or compare two, on logs that they have not learned."""
+    with studying(flags, logs) as (studied, _):
         from stream_ctr.analysis import evaluation
         from stream_ctr.analysis.subjects import own_subject, stored_subject
-        from stream_ctr.config import DEFAULT_STORE
-        from stream_ctr.store import open_store
 
-        settings = studied.config
-        with open_store(settings.store or DEFAULT_STORE) as opened:
-            subjects = own_subject(opened, settings, as_served=not settings.model)
-            subjects += [stored_subject(opened, against, settings)] if against else []
+        settings = flags.settings
+        with flags.open_store(may_be_new=not (settings.store or against)) as store:
+            subjects = own_subject(store, settings, as_served=not settings.model)
+            subjects += [stored_subject(store, against, settings)] if against else []
         result = evaluation.evaluate(studied, subjects, by, seed, include_learned=include_learned)
-    if as_json:
-        print_json(result)
-        return
-    print(*map(printable, _lines(result)), sep="\n")
+    flags.print(result, _lines(result))
 
 
 def _lines(result: dict[str, Any]) -> list[str]:

@@ -1,85 +1,74 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Annotated, Any
 
 import orjson
-import typer
 
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import (
+    number,
+    option,
+)
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.studies import studying
 from stream_ctr.errors import ConfigError
 
 
+@takes("clicks", "label", "ignore", *shared.MODEL)
 def explain(
-    logs: options.Logs = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="JSON", help="With no LOG: the context's fields.")
-    ] = None,
+    flags: Flags,
+    logs: shared.OptionalLogs = None,
+    context: Annotated[str | None, option("JSON", "With no LOG: the context's fields.")] = None,
     item: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="JSON|COL,COL",
-            help="With no LOG: an item's fields. With logs: the columns that describe the item.",
+        option(
+            "JSON|COL,COL",
+            "With no LOG: an item's fields. With logs: the columns that describe the item.",
         ),
     ] = None,
     identity: Annotated[
         list[str] | None,
-        typer.Option("--id", metavar="ID", help="The impression. Repeat it for an id's parts."),
+        option("ID", "Find this impression, in any row. Repeat it for an id's parts.", "--id"),
     ] = None,
-    first: Annotated[
-        int, typer.Option(metavar="N", min=1, help="With no --id: how many impressions.")
-    ] = 3,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many contributions. --json has all.")
-    ] = 15,
-    outcome: studies.Outcome = None,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    ignore: options.Ignore = None,
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
+    rows: Annotated[int, shared.ROWS] = 3,
+    top: Annotated[int, number("How many contributions to list. --json has all.", 1)] = 15,
+    outcome: shared.Outcome = None,
 ) -> None:
-    """Show each feature's part in the score of an item, or of logged impressions."""
-    from stream_ctr.config import DEFAULT_STORE, load_config
+    """Show each feature's part in a score.
 
+    The score is of an item given as JSON, or of logged impressions.
+    """
     is_inline = context is not None or any(text.lstrip().startswith("{") for text in item or ())
     if (logs and is_inline) or (not logs and (identity or not item)):
         raise ConfigError("Give either logs, with or without --id, or --context JSON --item JSON.")
-    columns = options.column_settings(label, item, ignore) if logs else {}
-    settings = load_config(config, {"store": store, "model": model, **columns})
-    shared = _fields("--context", context or "{}")
+    if not logs:
+        flags = replace(flags, label=None, item=None, ignore=None)
+    shown_to = _fields("--context", context or "{}")
     cases: list[dict[str, Any]] = [
-        {"context": shared, "item": _fields("--item", text)} for text in item or () if not logs
+        {"context": shown_to, "item": _fields("--item", text)} for text in item or () if not logs
     ]
+    address = flags.store_address()
     from stream_ctr.analysis.impressions import find_impressions
-    from stream_ctr.analysis.reading import Logs
     from stream_ctr.analysis.weights import load_served
     from stream_ctr.features.to_json import to_json
 
-    served = load_served(settings.store or DEFAULT_STORE, settings.model)
+    served = load_served(address, flags.settings.model)
     if logs:
-        with progress_bar() as show:
-            files = Logs(settings, logs, clicks or (), lambda at, read: show(at, f"{read:,} read"))
-            found = find_impressions(files, served.state.settings.features, identity or ())
+        with studying(flags, logs, labelled=False) as (studied, _):
+            found = find_impressions(studied, served.state.settings.features, identity or ())
+            keys = "where", "logged_position", "context", "item"
             cases = [
-                {"where": where, "logged_position": position, "context": shown_to, "item": shown}
-                for where, position, shown_to, shown in islice(found, 1 if identity else first)
+                dict(zip(keys, each, strict=True))
+                for each in islice(found, 1 if identity else rows)
             ]
-    explained = [
-        (
-            case,
-            served.explain(to_json({"context": case["context"], "items": [case["item"]]}), outcome),
+    explanations, lines = [], []
+    for case in cases:
+        why = served.explain(
+            to_json({"context": case["context"], "items": [case["item"]]}), outcome
         )
-        for case in cases
-    ]
-    if as_json:
-        print_json({"explanations": [case | asdict(why) for case, why in explained]})
-        return
-    blocks = [[*_heading(case, why.position), *why.lines(top)] for case, why in explained]
-    print("\n\n".join("\n".join(map(printable, lines)) for lines in blocks))
+        explanations.append(case | asdict(why))
+        lines += ["", *_heading(case, why.position), *why.lines(top)]
+    flags.print({"explanations": explanations}, lines[1:])
 
 
 def _fields(flag: str, text: str) -> orjson.Fragment:

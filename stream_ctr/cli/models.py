@@ -3,33 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, print_result
-from stream_ctr.cli.stores import opened
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import argument, option, setting, switch
+from stream_ctr.cli.files import OutputFile
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
 from stream_ctr.errors import ConfigError
 
-Name = Annotated[str, typer.Argument(metavar="MODEL[@VERSION]", show_default=False)]
+Name = Annotated[str, argument("MODEL[@VERSION]", "As `stream-ctr models` lists it.")]
 
 
-def models(
-    store: options.Store = None, config: options.ConfigFile = None, as_json: options.Json = False
-) -> None:
+@takes("store")
+def models(flags: Flags) -> None:
     """List the store's models, and the versions kept of each."""
     from stream_ctr.training.versions.shelf import list_models
 
-    with opened(config, store) as (found, _):
-        listed = list_models(found)
-    if as_json:
-        print_json(listed)
-    elif not listed["models"]:
-        print(f"{found.address} has no models.")
-    else:
-        rows = [("MODEL", "VERSION", "COMMITTED", "LEARNED", "LOG LOSS", "SIZE", "")]
-        rows += [row for model in listed["models"] for row in _rows(model)]
-        print("\n".join(columns(rows, "<<<>>><")))
+    with flags.open_store() as store:
+        found = list_models(store)
+    rows = [row for model in found["models"] for row in _rows(model)]
+    titles = "model", "version", "committed", "learned", "log loss", "size", ""
+    flags.print(
+        found, columns([titles, *rows], "<<<>>><") if rows else f"{store.address} has no models."
+    )
 
 
 def _rows(model: dict[str, Any]) -> list[Any]:
@@ -50,76 +45,71 @@ def _rows(model: dict[str, Any]) -> list[Any]:
     return rows
 
 
-def snapshot(
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
-) -> None:
-    """Keep a model's latest commit as a version to roll back to, until it is deleted."""
+@takes(*shared.MODEL)
+def snapshot(flags: Flags) -> None:
+    """Keep a model's latest commit as a version to roll back to."""
     from stream_ctr.training.versions import shelf
 
-    with opened(config, store, model) as (found, name):
-        kept = shelf.snapshot(found, name)
-    print_result(kept, f"Kept {kept['model']}@{kept['version']}.", as_json=as_json)
+    with flags.open_store() as store:
+        kept = shelf.snapshot(store, flags.settings.model)
+    flags.print(kept, f"Kept {kept['model']}@{kept['version']}.")
 
 
+@takes(*shared.MODEL)
 def export(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.", show_default=False)],
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
+    flags: Flags,
+    file: Annotated[Path, argument("FILE", "The file to write.")],
+    overwrite: shared.Overwrite = False,
 ) -> None:
     """Write a whole model to a file, which is itself a store."""
-    from stream_ctr.training.versions.shelf import export_model
-
-    with opened(config, store, model) as (found, name):
-        copied = export_model(found, name, file)
-    text = f"Wrote {copied['model']}, version {copied['version']}, to {file}."
-    print_result(copied, text, as_json=as_json)
-
-
-def import_(
-    source: Annotated[
-        str,
-        typer.Argument(metavar="FILE", help="An export, or any store.", show_default=False),
-    ],
-    from_model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Which of its models. Default: the served one."),
-    ] = None,
-    store: options.Store = None,
-    model: Annotated[
-        str | None, options.setting("model", "NAME", "The copy's name. Default: the same.")
-    ] = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
-) -> None:
-    """Copy a model into the store, from an export or from another store."""
-    from stream_ctr.store import is_url, open_store
+    from stream_ctr.store import open_store
     from stream_ctr.training.versions.shelf import copy_model
 
-    with opened(config, store, model) as (target, name), open_store(source) as found:
-        if not (is_url(source) or Path(found.address).exists()):
-            raise ConfigError(f"There is no file {found.address} to import.")
-        copied = copy_model(found, from_model, target, name)
+    with flags.open_store() as store:
+        if file.resolve() == Path(store.address).resolve():
+            raise ConfigError(f"{file} is the store itself. Choose another name.")
+        output = OutputFile(file, overwrite)
+        with output.draft() as draft, open_store(draft) as target:
+            copied = copy_model(store, flags.settings.model, target, None)
+    del copied["served"]
+    text = f"Wrote {output}, with the model {copied['model']!r} at version {copied['version']}."
+    flags.print(copied | {"file": str(output)}, text)
+
+
+@takes("store")
+def import_(
+    flags: Flags,
+    source: Annotated[str, argument("URL|PATH", "An export, or any store.")],
+    from_model: Annotated[
+        str | None, option("NAME", "Which of its models. Default: the served one.")
+    ] = None,
+    model: Annotated[
+        str | None, setting("model", "NAME", "The copy's name. Default: the same.")
+    ] = None,
+) -> None:
+    """Copy a model into the store, from an export or another store."""
+    from stream_ctr.store import open_store
+    from stream_ctr.training.versions.shelf import copy_model
+
+    with flags.open_store(may_be_new=True) as target, open_store(source) as found:
+        if shared.is_absent(source):
+            raise ConfigError(f"There is no file {source} to import. Check the path.")
+        copied = copy_model(found, from_model, target, flags.settings.model)
     text = f"Imported {copied['model']}, version {copied['version']}, into {target.address}."
-    if not copied["is_served"]:
+    if not copied["served"]:
         text += f" To serve it: stream-ctr promote {copied['model']}"
-    print_result(copied, text, as_json=as_json)
+    flags.print(copied, text)
 
 
+@takes("store")
 def delete(
+    flags: Flags,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Even if it is the served one.")] = False,
-    store: options.Store = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
+    force: Annotated[bool, switch("force", "Even if it is the served one.")] = False,
 ) -> None:
     """Delete a model with all its versions, or one version, for good."""
     from stream_ctr.training.versions import shelf
 
-    with opened(config, store) as (found, _):
-        shelf.delete(found, name, force=force)
-    print_result({"deleted": name}, f"Deleted {name}.", as_json=as_json)
+    with flags.open_store() as store:
+        shelf.delete(store, name, force=force)
+    flags.print({"deleted": name}, f"Deleted {name}.")

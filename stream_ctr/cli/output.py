@@ -1,23 +1,15 @@
 """Results go to standard output; progress, logs and errors to standard error."""
 
-import json
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
-
-import orjson
 
 from stream_ctr.errors import ConfigError
 
 _LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
-_COUNTED = {
-    "sampled_out": "sampled out",
-    "rejected_impressions": "rejected",
-    "rejected_clicks": "rejected",
-}
 
 
 class _ToStandardError(logging.Handler):
@@ -36,6 +28,8 @@ def _write(record: logging.LogRecord, text_prefix: str) -> None:
             "logger": record.name,
             "message": message,
         }
+        import json
+
         # ASCII, whatever the locale, and safe with the lone surrogates of undecodable paths.
         line = json.dumps(entry | ({"traceback": trace} if trace else {}))
     else:
@@ -60,10 +54,10 @@ def set_log_format(name: str | None) -> str | None:
     return name
 
 
-def print_last_words(error: Exception, *, is_failure: bool = True) -> None:
+def print_last_words(message: str, *, is_failure: bool = True) -> None:
     """Why the command ends."""
     level = logging.ERROR if is_failure else logging.INFO
-    record = logging.LogRecord("stream_ctr", level, "", 0, error, None, None)
+    record = logging.LogRecord("stream_ctr", level, "", 0, message, None, None)
     _write(record, "error: " if is_failure else "")
 
 
@@ -79,91 +73,26 @@ def start_logging() -> None:
 
 
 def print_json(document: Mapping[str, Any]) -> None:
+    import orjson
+
     print(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY).decode())
 
 
-def print_result(result: Mapping[str, Any], sentence: str, *, as_json: bool) -> None:
+def print_result(result: Mapping[str, Any], lines: Iterable[str] | str, *, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        print(printable(sentence))
+        print(*map(printable, [lines] if isinstance(lines, str) else lines), sep="\n")
 
 
-def print_report(report: Mapping[str, Any], *, as_json: bool) -> None:
-    if as_json:
-        print_json(report)
-        return
-    for name, value in report_rows(report):
-        print(f"{name:<13}{printable(value)}")
-
-
-def report_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
-    from stream_ctr.config import SECOND, describe_duration
-
-    def counts(*names: str) -> str:
-        shown = [name for index, name in enumerate(names) if report[name] or not index]
-        return ", ".join(f"{report[name]:,} {_COUNTED.get(name, name)}" for name in shown)
-
-    def figures(among: Mapping[str, Any], *names: str) -> str:
-        known = [name for name in names if among[name] is not None]
-        listed = ", ".join(f"{name.replace('_', ' ')} {among[name]:.4f}" for name in known)
-        return listed.replace("auc", "AUC")
-
-    def away(time: str) -> str:
-        seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
-        return describe_duration(abs(seconds) * SECOND)
-
-    impressions = counts("learned", "sampled_out", "duplicates", "rejected_impressions", "skipped")
-    clicks = counts("matched", "repeated", "late", "unmatched", "rejected_clicks", "pending")
-    delays = report["click_delay_seconds"].items()
-    rate = report["click_rate"] or 0
-    recent, lag, rates = report["recent"], report["lag"], report.get("per_second") or {}
-    lately = figures(recent, "log_loss", "normalized_entropy", "auc", "calibration")
-    table = f"{report['occupancy']:.2%} of the table in use"
-    if "digest" in report:
-        table = f"{report['nonzero_weights']:,} nonzero, {table}, digest {report['digest']}"
-    rows = [
-        (
-            "Model",
-            f"{report['model']}, version {report['version']}, {away(report['committed_at'])} old",
-        ),
-        ("Trainer", (report["trainer"] or "none running") if "trainer" in report else ""),
-        ("Impressions", f"{report['impressions']:,} read: {impressions}"),
-        ("Clicks", f"{report['clicks']:,} read: {clicks}" if report["clicks"] else ""),
-        ("Click rate", f"{rate:.2%} ({report['positives']:,} positives)"),
-        ("Click delay", ", ".join(f"{p} {describe_duration(s * SECOND)}" for p, s in delays if s)),
-        ("Per second", ", ".join(f"{count:,.0f} {name}" for name, count in rates.items())),
-        ("Lag", _describe_lag(lag) if lag else ""),
-        ("Loss", figures(report, "log_loss", "normalized_entropy")),
-        ("Ranking", figures(report, "auc", "calibration", "served_calibration")),
-        ("Recent", lately and f"{lately} (last {recent['examples']:,})"),
-        ("", figures(recent, "served_calibration")),
-        ("Scores", ", ".join(f"{p} {score:.3g}" for p, score in recent["scores"].items())),
-        *(
-            ("Outcome", f"{name}: {report['outcomes_reached'][name]:,}, calibration {ratio:.4f}")
-            for name, ratio in report["outcome_calibration"].items()
-            if ratio is not None
-        ),
-        ("Weights", table),
-        *(("Alert", alert) for alert in report["alerts"]),
+def columns(rows: Sequence[Sequence[str]], sides: str = "<") -> list[str]:
+    """`sides` has a < or a > for each of the first columns. The rest are aligned right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    layout = list(zip(sides.ljust(len(widths), ">"), widths, strict=True))
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, (side, width) in zip(row, layout, strict=True)
+        ).rstrip()
+        for row in rows
     ]
-    if not 0 < report["positives"] < report["learned"]:
-        rows.append(("Not served", "until it has learned both clicked and unclicked impressions"))
-    rows += [("Left out", span) for span in report.get("left_out", ())]
-    if pin := report.get("pinned_version"):
-        rows.append(("PINNED", f"Scorers serve version {pin}, until `stream-ctr rollback --undo`."))
-    if held := report["held"]:
-        rows.append(("HELD", f"for {away(held['since'])}. {held['reason']}"))
-        if held["expires"]:
-            is_past = datetime.fromisoformat(held["expires"]) < datetime.now(UTC)
-            when = "at any moment" if is_past else f"in {away(held['expires'])}"
-            rows.append(("", f"Kafka's retention starts to delete the held impressions {when}."))
-        rows.append(("", "If this is the new normal, run `stream-ctr resume`."))
-    if problem := report.get("store_problem"):
-        rows.append(("STORE", f"{problem} These figures are the last that it gave."))
-    return [(name, value) for name, value in rows if value]
-
-
-def _describe_lag(lag: Mapping[str, Any]) -> str:
-    waiting = " and ".join(f"{count:,} {topic}" for topic, count in lag["records"].items())
-    return f"{lag['seconds']:,.1f}s, with {waiting} waiting, at the last commit"

@@ -1,17 +1,13 @@
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import switch
+from stream_ctr.cli.files import OutputFile
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns, printable
+from stream_ctr.cli.studies import studying
 from stream_ctr.errors import InputError
-
-if TYPE_CHECKING:
-    from stream_ctr.config import Config
 
 _MEASURES = {
     "evidence": ",.1f",
@@ -22,61 +18,35 @@ _MEASURES = {
 }
 
 
+@takes(*shared.LABELLED_LOGS)
 def select(
-    logs: studies.Files,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    no_guard: options.NoGuard = False,
-    rows: studies.Rows = None,
+    flags: Flags,
+    logs: shared.Logs,
     prune: Annotated[
-        bool, typer.Option("--prune", help="Then shorten the list by backward elimination.")
+        bool, switch("prune", "Then shorten the list by backward elimination.")
     ] = False,
-    write_config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Write a config with the choice.")
-    ] = None,
-    as_json: options.Json = False,
+    rows: shared.Rows = None,
+    write_config: shared.WriteConfig = None,
+    overwrite: shared.Overwrite = False,
 ) -> None:
-    """Choose the fields and crosses that are worth learning, and show the evidence."""
-    options.check_new_config(write_config)
-    with progress_bar() as show:
-        given = studies.study_logs(
-            logs, clicks, label, item, ignore, config, window, no_guard, show
-        )
+    """Choose the fields and crosses that are worth learning."""
+    output = write_config and OutputFile(write_config, overwrite)
+    with studying(flags, logs) as (studied, show):
+        from stream_ctr.analysis.selection.settings import selected_config
         from stream_ctr.analysis.selection.study import select_fields
 
-        report = select_fields(given, show, most_rows=rows, prune=prune)
-    if as_json:
-        print_json(report)
-    else:
-        for line in (*_evidence(report), "", *_path(report), "", *_outcome(report)):
-            print(printable(line))
-    if write_config:
-        _write(write_config, given.config, report)
-        if not as_json:
-            print(
-                f"\nWrote {printable(str(write_config))}. Pass it as --config, to train a new model."
-            )
-
-
-def _write(path: Path, config: "Config", report: dict[str, Any]) -> None:
-    from stream_ctr.analysis.config_file import model_document, write_config
-    from stream_ctr.analysis.selection.settings import keeping_only
-
-    if not report["selected"]:
+        report = select_fields(studied, show, most_rows=rows, prune=prune)
+    lines = [*_evidence(report), "", *_path(report), "", *_outcome(report)]
+    report["file"] = None
+    if output and report["selected"]:
+        output.write_text(selected_config(flags.settings, report))
+        report["file"] = str(output)
+        lines += ["", f"Wrote {output}. Pass it as --config, to train a new --model."]
+    flags.print(report, lines)
+    if output and not report["selected"]:
         raise InputError(
-            f"No field was selected, so {path} is not written: its model would ignore them all."
+            f"No field was selected, so {output} is not written: its model would ignore them all."
         )
-    seen = [entry["field"] for entry in report["evidence"]]
-    features = keeping_only(config.features, report["selected"], report["crosses"], seen)
-    notes = [
-        "The fields and crosses that `stream-ctr select` chose. Use it with --config.",
-        "Any other field is ignored, even one that turns up later.",
-    ]
-    write_config(path, model_document(config.model_copy(update={"features": features})), notes)
 
 
 def _evidence(report: dict[str, Any]) -> Iterator[str]:

@@ -1,27 +1,27 @@
 from pathlib import Path
 from typing import Annotated
 
-from stream_ctr.cli import options
-from stream_ctr.cli.options import setting
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import duration, setting
+from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.errors import ConfigError
 from stream_ctr.http.settings import ServeSettings, read_token
 
 _EXTRA = {"gunicorn", "starlette", "swagger_ui_bundle", "uvicorn", "uvloop", "zttp"}
 
 
+@takes(*shared.MODEL, without="as_json")
 def serve(
+    flags: Flags,
     port: Annotated[int, setting("port", "N", "The port to listen on; 0 for any free one.")],
     host: Annotated[
-        str, setting("host", "ADDRESS", "Default: 127.0.0.1, for this machine only.")
+        str, setting("host", "ADDRESS", "The address to listen on; 0.0.0.0 for all.")
     ] = ServeSettings.host,
     workers: Annotated[
-        int, setting("workers", "N", "Processes, at most one for each core. Default: 1.")
+        int, setting("workers", "N", "Processes, at most one for each core.")
     ] = ServeSettings.workers,
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
     shadow: Annotated[
-        str | None, setting("shadow", "NAME", "A challenger to compare with, in /v1/stats.")
+        str | None, setting("shadow", "MODEL", "A challenger to compare with, in /v1/stats.")
     ] = None,
     cache: Annotated[
         Path | None, setting("cache", "FILE", "A copy to start from when the store is away.")
@@ -30,25 +30,24 @@ def serve(
         bool, setting("strict", "", "Refuse requests whose fields differ from the logged ones.")
     ] = False,
     wait: Annotated[
-        str, setting("wait", "TIME", "How long to wait for a model at the start. Default: 0s.")
+        str, setting("wait", "DURATION", "How long to wait for a model at the start.")
     ] = "0s",
     token_file: Annotated[
         Path | None,
         setting("token-file", "FILE", "Holds the bearer token for /v1/*. Or set STREAM_CTR_TOKEN."),
     ] = None,
     max_body_bytes: Annotated[
-        int, setting("max-body-bytes", "N", "The longest request. Default: 4 MiB.")
+        int, setting("max-body-bytes", "N", "The longest request.")
     ] = ServeSettings.max_body_bytes,
     max_items: Annotated[
-        int, setting("max-items", "N", "The most items in a request. Default: 10,000.")
+        int, setting("max-items", "N", "The most items in a request.")
     ] = ServeSettings.max_items,
     archive: Annotated[
         Path | None, setting("archive", "FOLDER", "Keep a sample of requests and answers here.")
     ] = None,
     archive_rate: Annotated[
-        float, setting("archive-rate", "SHARE", "The share of requests to keep. Default: 0.01.")
+        float, setting("archive-rate", "SHARE", "The share of requests to keep.")
     ] = ServeSettings.archive_rate,
-    log_format: options.LogFormat = None,
 ) -> None:
     """Score and rank over HTTP, for rankers in other languages."""
     try:
@@ -57,15 +56,11 @@ def serve(
         if error.name not in _EXTRA:
             raise
         raise ConfigError("serve needs the http extra. In a clone: pip install '.[http]'") from None
-    from stream_ctr.config import DEFAULT_STORE, SECOND, load_config
-    from stream_ctr.config.durations import parse_duration
+    from stream_ctr.config import SECOND
     from stream_ctr.scoring.scorer import Scorer
 
-    chosen = load_config(config, {"store": store, "model": model})
-    try:
-        wait_seconds = parse_duration(wait) / SECOND
-    except ValueError as error:
-        raise ConfigError(f"--wait {error}") from None
+    wait_seconds = duration("--wait", wait) / SECOND
+    address = flags.store_address(may_be_new=bool(wait_seconds or cache))
     settings = ServeSettings(
         port=port,
         host=host,
@@ -79,8 +74,8 @@ def serve(
     server.serve(
         settings,
         lambda: Scorer.open(
-            chosen.store or DEFAULT_STORE,
-            chosen.model,
+            address,
+            flags.settings.model,
             cache=cache,
             strict=strict,
             wait=wait_seconds,

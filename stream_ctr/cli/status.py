@@ -1,30 +1,25 @@
 from typing import Annotated
 
-import typer
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import switch
+from stream_ctr.cli.figures import figure_lines
+from stream_ctr.cli.flags import Flags, takes
 
-from stream_ctr.cli import options
-from stream_ctr.cli.output import print_report
-from stream_ctr.cli.stores import opened
 
-
+@takes(*shared.MODEL)
 def status(
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Show it live, with rates, until Ctrl-C.")
-    ] = False,
-    as_json: options.Json = False,
-    log_format: options.LogFormat = None,
+    flags: Flags,
+    watch: Annotated[bool, switch("watch", "Show it live, with rates, until Ctrl-C.")] = False,
 ) -> None:
     """Show what a model has learned, and whether its training is healthy."""
     from stream_ctr.training.status import status
 
-    with opened(config, store, model) as (found, name):
+    with flags.open_store() as store:
         if watch:
             from stream_ctr.cli.watch import show_live
             from stream_ctr.training.watch import watch as looks
 
-            show_live(looks(found, name), as_json=as_json)
+            show_live(looks(store, flags.settings.model), as_json=flags.as_json)
         else:
-            print_report(status(found, name), as_json=as_json)
+            report = status(store, flags.settings.model)
+            flags.print(report, figure_lines(report))

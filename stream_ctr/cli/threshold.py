@@ -1,41 +1,35 @@
 import math
 from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import (
+    option,
+)
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
+from stream_ctr.cli.studies import studying
 from stream_ctr.errors import ConfigError
 
 
+@takes(*shared.LABELLED_LOGS, *shared.MODEL)
 def threshold(
-    logs: studies.Files,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
+    flags: Flags,
+    logs: shared.Logs,
     cost_fp: Annotated[
-        float | None, typer.Option(metavar="COST", help="Of showing an item that is not clicked.")
+        float | None, option("COST", "Of showing an item that is not clicked.")
     ] = None,
     cost_fn: Annotated[
-        float | None, typer.Option(metavar="COST", help="Of dropping one that would be clicked.")
+        float | None, option("COST", "Of dropping one that would be clicked.")
     ] = None,
     min_precision: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Of the items kept, to be clicked.")
+        float | None, option("SHARE", "Of the items kept, to be clicked.")
     ] = None,
-    min_recall: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Of the clicks, to be kept.")
-    ] = None,
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    no_guard: options.NoGuard = False,
-    as_json: options.Json = False,
+    min_recall: Annotated[float | None, option("SHARE", "Of the clicks, to be kept.")] = None,
 ) -> None:
-    """Choose a minimum score for `rank`, from the costs of errors or a bound on precision or recall."""
+    """Choose a minimum score for `rank`.
+
+    It goes by the costs of errors, or by a bound on precision or recall.
+    """
     for flag, cost in (("--cost-fp", cost_fp), ("--cost-fn", cost_fn)):
         if cost is not None and not 0 < cost < math.inf:
             raise ConfigError(f"{flag} should be a number above 0, not {cost:g}.")
@@ -50,32 +44,14 @@ def threshold(
             "Say what the cut-off is for: --cost-fp 1 --cost-fn 20, --min-precision 0.2 or "
             "--min-recall 0.9, for example."
         )
-    with progress_bar() as show:
-        studied = studies.study_logs(
-            logs,
-            clicks,
-            label,
-            item,
-            ignore,
-            config,
-            window,
-            no_guard,
-            show,
-            store=store,
-            model=model,
-        )
+    with studying(flags, logs) as (studied, _):
         from stream_ctr.analysis.cutoffs import Goal, find_threshold
         from stream_ctr.analysis.subjects import own_subject
-        from stream_ctr.config import DEFAULT_STORE
-        from stream_ctr.store import open_store
 
-        with open_store(studied.config.store or DEFAULT_STORE) as opened:
-            subjects = own_subject(opened, studied.config, as_served=True)
+        with flags.open_store(may_be_new=not flags.settings.store) as store:
+            subjects = own_subject(store, flags.settings, as_served=True)
         result = find_threshold(studied, subjects, Goal(costs, min_precision, min_recall))
-    if as_json:
-        print_json(result)
-        return
-    print(*map(printable, _lines(result)), sep="\n")
+    flags.print(result, _lines(result))
 
 
 def _lines(result: dict[str, Any]) -> list[str]:

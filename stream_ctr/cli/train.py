@@ -1,96 +1,87 @@
+"""`train` and `join` take the same flags, so that one set of them serves a trainer and its workers."""
+
 from typing import Annotated
 
-import typer
-
-from stream_ctr.cli import options
-from stream_ctr.cli.options import setting
-from stream_ctr.cli.output import print_report, print_result
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import setting, switch, within
+from stream_ctr.cli.figures import figure_lines
+from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.errors import StoppedError
 
-# It takes the same flags, so that one set of them serves a trainer and its workers.
-JOIN_HELP = "Be one of a group of workers that encode impressions for `train --examples-topic`."
+_takes_live_flags = takes(
+    *("window", "grace", "no_guard", "hold_limit", "rejects"),
+    *(*shared.TOPICS, "examples_topic", "dead_letter_topic"),
+    *shared.MODEL,
+)
+_LOOPBACK = "127.0.0.1"
+_STOPPED = "Stopped before catching up. Run the same command to resume."
+
+UntilCaughtUp = Annotated[
+    bool, switch("until-caught-up", "Take what the topics hold now, then exit.")
+]
+SkipGap = Annotated[
+    bool, switch("skip-gap", "Let the trainer pass records that Kafka has deleted.")
+]
+MetricsPort = Annotated[
+    int | None,
+    setting(
+        "metrics-port", "N", "Serve /metrics, /healthz and /readyz.", callback=within(0, 65_535)
+    ),
+]
+MetricsHost = Annotated[str, setting("metrics-host", "ADDRESS", "The address to serve them on.")]
 
 
+@_takes_live_flags
 def train(
-    context: typer.Context,
-    kafka: options.Kafka = None,
-    impressions_topic: options.ImpressionsTopic = None,
-    clicks_topic: options.ClicksTopic = None,
-    examples_topic: Annotated[
-        str | None,
-        setting("examples-topic", "NAME", "Where `join` workers publish encoded impressions."),
-    ] = None,
-    store: Annotated[str | None, setting("store", "URL|PATH", "A Redis URL or a file.")] = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    grace: Annotated[
-        str | None,
-        setting("grace", "TIME", "How long events may take to reach Kafka. Default: 30s."),
-    ] = None,
-    until_caught_up: Annotated[
-        bool, typer.Option("--until-caught-up", help="Take what the topics hold now, then exit.")
-    ] = False,
-    hold_limit: Annotated[
-        str | None,
-        setting(
-            "hold-limit", "TIME", "With --until-caught-up, fail once learning is held this long."
-        ),
-    ] = None,
-    rejects: options.RejectsFile = None,
-    dead_letter_topic: Annotated[
-        str | None, setting("dead-letter-topic", "NAME", "Send bad events here, not to a file.")
-    ] = None,
-    skip_gap: Annotated[
-        bool, typer.Option("--skip-gap", help="Carry on past records that Kafka has deleted.")
-    ] = False,
-    metrics_port: Annotated[
-        int | None,
-        setting("metrics-port", "N", "Serve /metrics, /healthz and /readyz.", min=0, max=65535),
-    ] = None,
-    metrics_host: Annotated[
-        str, setting("metrics-host", "HOST", "The address to serve them on. Default: 127.0.0.1.")
-    ] = "127.0.0.1",
-    no_guard: options.NoGuard = False,
-    as_json: options.Json = False,
-    log_format: options.LogFormat = None,
+    flags: Flags,
+    until_caught_up: UntilCaughtUp = False,
+    skip_gap: SkipGap = False,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = _LOOPBACK,
 ) -> None:
-    """Learn from Kafka, exactly once, and keep the model in the store up to date."""
+    """Learn from Kafka, exactly once, and keep the store up to date."""
     from stream_ctr.cli.signals import stoppable_runtime
 
-    runtime = stoppable_runtime()
-    from stream_ctr.config import load_config
+    runtime, settings = stoppable_runtime(), flags.settings
     from stream_ctr.training.live import run as live
 
-    settings = {
-        "store": store,
-        "model": model,
-        "rejects": rejects,
-        "join.window": window,
-        "join.grace": grace,
-        **options.kafka_settings(kafka, impressions_topic, clicks_topic),
-        "kafka.examples_topic": examples_topic,
-        "kafka.dead_letter_topic": dead_letter_topic,
-        "guard.enabled": False if no_guard else None,
-        "guard.hold_limit": hold_limit,
-    }
-    loaded = load_config(config, settings)
-    metrics_at = None if metrics_port is None else (metrics_host or "127.0.0.1", metrics_port)
-    if context.info_name == "join":
-        from stream_ctr.training.scale.working import work
-
-        done = work(loaded, until_caught_up=until_caught_up, metrics_at=metrics_at, runtime=runtime)
-        counts = done["worker"]
-        text = f"Published {counts['examples']:,} examples in {counts['blocks']:,} blocks."
-        print_result({"model": done["model"], **counts}, text, as_json=as_json)
-    else:
-        report = live.train(
-            loaded,
-            until_caught_up=until_caught_up,
-            skip_gap=skip_gap,
-            metrics_at=metrics_at,
-            runtime=runtime,
-        )
-        print_report(report, as_json=as_json)
+    report = live.train(
+        settings,
+        until_caught_up=until_caught_up,
+        skip_gap=skip_gap,
+        metrics_at=_address(metrics_host, metrics_port),
+        runtime=runtime,
+    )
+    flags.print(report, figure_lines(report))
     if until_caught_up and runtime.stopping:
-        raise StoppedError("Stopped before catching up. Run the same command to resume.")
+        raise StoppedError(_STOPPED)
+
+
+@_takes_live_flags
+def join(
+    flags: Flags,
+    until_caught_up: UntilCaughtUp = False,
+    skip_gap: SkipGap = False,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = _LOOPBACK,
+) -> None:
+    """Encode impressions for a trainer, as one of its workers.
+
+    Give it the trainer's flags, with --examples-topic among them.
+    """
+    from stream_ctr.cli.signals import stoppable_runtime
+
+    runtime, settings = stoppable_runtime(), flags.settings
+    from stream_ctr.training.scale.working import work
+
+    metrics_at = _address(metrics_host, metrics_port)
+    done = work(settings, until_caught_up=until_caught_up, metrics_at=metrics_at, runtime=runtime)
+    counts = done["worker"]
+    text = f"Published {counts['examples']:,} examples in {counts['blocks']:,} blocks."
+    flags.print({"model": done["model"], **counts}, text)
+    if until_caught_up and runtime.stopping:
+        raise StoppedError(_STOPPED)
+
+
+def _address(host: str, port: int | None) -> tuple[str, int] | None:
+    return None if port is None else (host or _LOOPBACK, port)

@@ -3,12 +3,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import (
+    number,
+    option,
+)
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
+from stream_ctr.cli.studies import studying
 from stream_ctr.errors import ConfigError
 
 _HEAVY = 10
@@ -22,79 +24,61 @@ _VERDICTS = {
 }
 
 
+@takes(*shared.LABELLED_LOGS, "store")
 def trees(
-    logs: studies.Files,
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="A name for the new model.", show_default=False)
-    ],
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    count: Annotated[
-        int, typer.Option("--trees", metavar="N", min=1, max=1000, help="How many trees.")
-    ] = 50,
-    leaves: Annotated[
-        int, typer.Option(metavar="N", min=2, max=255, help="The most leaves of one tree.")
-    ] = 31,
+    flags: Flags,
+    logs: shared.Logs,
+    model: Annotated[str, option("NAME", "A name for the new model.")],
+    count: Annotated[int, number("How many trees.", 1, 1000, "--trees")] = 50,
+    leaves: Annotated[int, number("The most leaves of one tree.", 2, 255)] = 31,
     per_item: Annotated[
-        str | None,
-        typer.Option(metavar="FIELD", help="Add trees for each of its commonest values: item.id."),
+        str | None, option("FIELD", "Add trees for each of its commonest values: item.id.")
     ] = None,
-    heavy: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, max=255, help=f"How many of those. Default: {_HEAVY}."),
-    ] = None,
-    store: options.Store = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
-    no_guard: options.NoGuard = False,
-    rows: studies.Rows = None,
-    as_json: options.Json = False,
+    heavy: Annotated[int | None, number(f"How many of those. Default: {_HEAVY}.", 1, 255)] = None,
+    rows: shared.Rows = None,
 ) -> None:
-    """Fit boosted trees, and make a new model that has their leaves among its features."""
+    """Make a new model with boosted trees' leaves among its features."""
     if heavy and not per_item:
         raise ConfigError("--heavy needs --per-item FIELD, such as --per-item item.id.")
-    with progress_bar() as show:
-        flags = clicks, label, item, ignore, config, window, no_guard
-        given = studies.study_logs(logs, *flags, show, store=store, model=model)
+    with studying(flags, logs) as (studied, show):
         from stream_ctr.analysis.trees.boosting import import_lightgbm
         from stream_ctr.analysis.trees.planting import insist_on_new_name, plant
         from stream_ctr.analysis.trees.study import Wanted, grow
-        from stream_ctr.config import DEFAULT_STORE, fold_case
-        from stream_ctr.store import is_url, open_store
+        from stream_ctr.config import fold_case
 
         import_lightgbm()
         wanted = Wanted(count, leaves, per_item and fold_case(per_item), heavy or _HEAVY, rows)
-        with open_store(given.config.store or DEFAULT_STORE) as found:
-            insist_on_new_name(found, model)
-            grown = grow(given, wanted, show)
-            plant(found, model, given.config, grown)
+        with flags.open_store(may_be_new=True) as store:
+            insist_on_new_name(store, model)
+            grown = grow(studied, wanted, show)
+            plant(store, model, flags.settings, grown)
 
-    # A URL may hold a password.
-    where = _flags(store="URL" if store and is_url(store) else store, config=config)
-    reading = _flags(clicks=clicks, label=label, item=item, ignore=ignore)
-    reading += ["--no-guard"] * no_guard
-    steps = ["replay", *logs, *reading, "--model", model], ["promote", model]
-    commands = [shlex.join(["stream-ctr", *step, *where]) for step in steps]
-    if as_json:
-        print_json({"model": model, **grown.report, "next": commands})
-        return
+    replay, promote, delete = _next_commands(flags, logs, model)
     lines = [*_describe(grown.report), "", *_judge(grown.report), ""]
     lines.append(f"Made the model {model!r}, which has learned nothing yet.")
     if grown.report["verdict"] == "helps":
         lines.append("Backfill it, run `stream-ctr train` on it if you train live, and serve it:")
     else:
-        removal = shlex.join(["stream-ctr", "delete", model, *where])
         lines += ["A model without trees is the better choice here. To remove this one:"]
-        lines += [f"  {removal}", "Or, to use it all the same:"]
-    for line in (*lines, *(f"  {command}" for command in commands)):
-        print(printable(line))
+        lines += [f"  {delete}", "Or, to use it all the same:"]
+    result = {"model": model, **grown.report, "next": [replay, promote]}
+    flags.print(result, [*lines, f"  {replay}", f"  {promote}"])
+
+
+def _next_commands(flags: Flags, logs: list[str], model: str) -> list[str]:
+    from stream_ctr.store import is_url
+
+    # A URL may hold a password.
+    where = _flags(store="URL" if is_url(flags.store or "") else flags.store, config=flags.config)
+    reading = _flags(**{name: getattr(flags, name) for name in shared.COLUMNS})
+    reading += ["--no-guard"] if flags.no_guard else []
+    steps = ["replay", *logs, *reading, "--model", model], ["promote", model], ["delete", model]
+    return [shlex.join(["stream-ctr", *step, *where]) for step in steps]
 
 
 def _flags(**given: Any) -> list[str]:
-    listed = {name: each if isinstance(each, list) else [each] for name, each in given.items()}
-    pairs = ((f"--{name}", str(each)) for name in listed for each in listed[name] if each)
+    lists = {name: each if isinstance(each, list) else [each] for name, each in given.items()}
+    pairs = ((f"--{name}", str(each)) for name in lists for each in lists[name] if each)
     return [word for pair in pairs for word in pair]
 
 

@@ -1,12 +1,11 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.columns import columns
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import listed, number, option, switch
+from stream_ctr.cli.files import OutputFile
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.output import columns
+from stream_ctr.cli.studies import studying
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -16,86 +15,69 @@ _NAMES = ("alpha", "beta", "l1", "l2")
 _MOST_SHOWN = 20
 
 
+@takes(*shared.LABELLED_LOGS)
 def tune(
-    logs: studies.Files,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    config: options.ConfigFile = None,
-    window: options.Window = None,
+    flags: Flags,
+    logs: shared.Logs,
     penalty: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KIND,KIND", help="Of none, lasso, ridge and elastic-net. Default: all."
-        ),
+        option("KIND,KIND", "Of none, lasso, ridge and elastic-net. Default: all."),
     ] = None,
-    trials: Annotated[
-        int,
-        typer.Option(metavar="N", min=2, max=10_000, help="How many, with the present settings."),
-    ] = 20,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides which are tried.")] = 0,
-    exhaustive: Annotated[
-        bool, typer.Option("--exhaustive", help="Stop no poor trial early.")
-    ] = False,
-    rows: studies.Rows = None,
-    write_config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Write the winning config.")
-    ] = None,
-    no_guard: options.NoGuard = False,
-    as_json: options.Json = False,
+    trials: Annotated[int, number("How many, with the present settings.", 2, 10_000)] = 20,
+    exhaustive: Annotated[bool, switch("exhaustive", "Stop no poor trial early.")] = False,
+    seed: shared.Seed = 0,
+    rows: shared.Rows = None,
+    write_config: shared.WriteConfig = None,
+    overwrite: shared.Overwrite = False,
 ) -> None:
-    """Search for the best alpha, beta, L1 and L2, and check them on a later slice of the logs."""
+    """Search for the best alpha, beta, L1 and L2.
+
+    The winner is then checked on a later slice of the logs.
+    """
     penalties = _penalties(penalty)
-    options.check_new_config(write_config)
-    with progress_bar() as show:
-        studied = studies.study_logs(
-            logs, clicks, label, item, ignore, config, window, no_guard, show
-        )
+    output = write_config and OutputFile(write_config, overwrite)
+    with studying(flags, logs) as (studied, show):
         from stream_ctr.analysis import tuning
         from stream_ctr.analysis.dataset import load_dataset
 
-        dataset, read = load_dataset(studied, studied.config, most_rows=rows)
+        dataset, read = load_dataset(studied, flags.settings, most_rows=rows)
         result = read | tuning.tune(
             dataset,
-            studied.config,
+            flags.settings,
             penalties,
             trials,
             seed,
             exhaustive=exhaustive,
             on_progress=lambda share: show(share, "Trying settings"),
         )
-    if write_config:
-        _write(write_config, studied.config, result)
-    if as_json:
-        print_json(result)
-        return
-    print(*_table(result), "", *_verdict(result), "", sep="\n")
-    if write_config:
-        print(printable(f"Wrote {write_config}. Pass it as --config to train a new --model."))
+    lines = [*_table(result), "", *_verdict(result), ""]
+    if output:
+        output.write_text(_tuned_config(flags.settings, result))
+        lines.append(f"Wrote {output}. Pass it as --config, to train a new --model.")
     else:
-        print("[learner]", *(f"{name} = {result['best'][name]}" for name in _NAMES), sep="\n")
+        lines += ["[learner]", *(f"{name} = {result['best'][name]}" for name in _NAMES)]
+    flags.print(result | {"file": output and str(output)}, lines)
 
 
 def _penalties(given: list[str] | None) -> list[str]:
     from stream_ctr.analysis.search_space import PENALTIES
     from stream_ctr.config import suggest
 
-    names = [name.strip() for part in given or () for name in part.split(",")]
+    names = listed(given)
     for name in names:
         if name not in PENALTIES:
             raise ConfigError(f"There is no --penalty {name!r}. {suggest(name, [*PENALTIES])}")
     return [name for name in PENALTIES if name in names or not names]
 
 
-def _write(path: Path, config: "Config", result: dict[str, Any]) -> None:
-    from stream_ctr.analysis.config_file import model_document, write_config
+def _tuned_config(config: "Config", result: dict[str, Any]) -> str:
+    from stream_ctr.analysis.config_file import config_text, model_document
 
     # All four, so that the file means the same if a default changes.
     document = model_document(config)
     document.setdefault("learner", {}).update({name: result["best"][name] for name in _NAMES})
     notes = [f"From `stream-ctr tune`, with {len(result['trials'])} trials.", *_verdict(result)]
-    write_config(path, document, notes)
+    return config_text(document, notes)
 
 
 def _table(result: dict[str, Any]) -> list[str]:

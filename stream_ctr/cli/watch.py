@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from stream_ctr.cli.output import print_json, print_report, printable, report_rows
+from stream_ctr.cli.figures import figure_lines, figure_rows
+from stream_ctr.cli.output import print_result, printable
 
 _INTERVAL_SECONDS = 1.0
 _STYLES = {"Alert": "yellow", "Not served": "yellow", "HELD": "bold red", "STORE": "bold red"}
@@ -27,11 +28,7 @@ def show_live(looks: Iterable[Figures], *, as_json: bool) -> None:
     with suppress(KeyboardInterrupt):
         if as_json or not console.is_terminal or console.is_dumb_terminal:
             for figures in _paced(looks):
-                if as_json:
-                    print_json(figures)
-                else:
-                    print_report(figures, as_json=False)
-                    print()
+                print_result(figures, [*figure_lines(figures), ""], as_json=as_json)
                 sys.stdout.flush()
         else:
             with Live(console=console, auto_refresh=False) as live:
@@ -49,6 +46,6 @@ def _table(figures: Figures) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
-    for name, value in report_rows(figures):
+    for name, value in figure_rows(figures):
         table.add_row(name, Text(printable(value)), style=_STYLES.get(name))
     return table

@@ -1,72 +1,43 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
-
-from stream_ctr.cli import options, studies
-from stream_ctr.cli.output import print_json, printable
-from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli import flags as shared
+from stream_ctr.cli.declare import listed, number, option
+from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.studies import studying
 
 _WIDEST_NAME = 60  # longer ones push their own line's remarks along
 
 
+@takes(*shared.LABELLED_LOGS, *shared.MODEL)
 def weights(
-    logs: studies.Files,
-    clicks: options.Clicks = None,
-    label: options.Label = None,
-    item: options.Item = None,
-    ignore: options.Ignore = None,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=1, max=20_000, help="How many weights to list.")
-    ] = 20,
-    min_support: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Leave out features of fewer examples.")
-    ] = 20,
+    flags: Flags,
+    logs: shared.Logs,
+    top: Annotated[int, number("How many weights to list.", 1, 20_000)] = 20,
+    min_support: Annotated[int, number("Leave out features of fewer examples.", 1)] = 20,
     field: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Only this field, those under it, and their crosses."),
+        list[str] | None, option("FIELD,FIELD", "Only these, those under them, and their crosses.")
     ] = None,
-    outcome: studies.Outcome = None,
-    rows: studies.Rows = None,
-    store: options.Store = None,
-    model: options.Model = None,
-    config: options.ConfigFile = None,
-    no_guard: options.NoGuard = False,
-    as_json: options.Json = False,
+    outcome: shared.Outcome = None,
+    rows: shared.Rows = None,
 ) -> None:
-    """List a model's strongest weights, and the effect of each number, by the names in some logs."""
-    with progress_bar() as show:
-        files = studies.study_logs(
-            logs,
-            clicks,
-            label,
-            item,
-            ignore,
-            config,
-            None,
-            no_guard,
-            show,
-            store=store,
-            model=model,
-        )
-        from stream_ctr.analysis.weights import load_served, named_weights
-        from stream_ctr.config import DEFAULT_STORE
+    """List a model's strongest weights, and the effect of each number.
 
-        served = load_served(files.config.store or DEFAULT_STORE, files.config.model)
-        fields = [name.strip() for names in field or () for name in names.split(",")]
+    A model keeps only hashes, so the names come from the logs.
+    """
+    with studying(flags, logs) as (studied, _):
+        from stream_ctr.analysis.weights import load_served, named_weights
+
         found = named_weights(
-            served,
-            files,
+            load_served(flags.store_address(), flags.settings.model),
+            studied,
             top=top,
             min_support=min_support,
-            fields=fields,
+            fields=listed(field),
             most_rows=rows,
             outcome=outcome,
         )
-    if as_json:
-        print_json(found)
-    else:
-        print("\n".join(map(printable, _lines(found))))
+    flags.print(found, _lines(found))
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:

@@ -19,25 +19,34 @@ _KAFKA_VARIABLES = {
     for name in KafkaSettings.model_fields
     if name.startswith(("tls", "sasl", "client"))
 }
+_KAFKA_SPELLINGS = {f"kafka.{name}": variable for variable, name in _KAFKA_VARIABLES.items()}
 # Not every unknown name is a slip: Kubernetes makes STREAM_CTR_KAFKA_PORT and more for a service.
 _MEANT_FOR_SECURITY = tuple(map(variable_of, ("tls", "ssl", "sasl", "security", "user", "pass")))
 
 
-def load_config(path: Path | None, overrides: Mapping[str, object]) -> Config:
-    """Read a TOML file, and lay over it Kafka's variables and the dotted `overrides` not None."""
+def load_config(
+    path: Path | None, overrides: Mapping[str, object], spellings: Mapping[str, str] | None = None
+) -> Config:
+    """Read a TOML file, and lay over it Kafka's variables and the dotted `overrides` not None.
+
+    `spellings` has the flag or variable that each override came from, for errors to name.
+    """
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except OSError as error:
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
+        raise ConfigError(
+            f"Cannot read the config {path}: {error.strerror}. Check --config."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}.") from None
-    _validate(document, f"In {path}")
+    if path:
+        _validate(document, f"In {path}: ", {})
     _lay_kafka_variables(document, os.environ)
     for name, value in overrides.items():
         if value is not None:
             section, _, key = name.rpartition(".")
             (document.setdefault(section, {}) if section else document)[key] = value
-    return _validate(document, "In the flags or STREAM_CTR_* variables")
+    return _validate(document, "", {**_KAFKA_SPELLINGS, **(spellings or {})})
 
 
 def _lay_kafka_variables(document: dict[str, Any], environment: Mapping[str, str]) -> None:
@@ -53,7 +62,7 @@ def _lay_kafka_variables(document: dict[str, Any], environment: Mapping[str, str
     document["kafka"] = {k: v for k, v in kept if k.removesuffix("_file") not in beaten} | given
 
 
-def _validate(document: dict[str, Any], origin: str) -> Config:
+def _validate(document: dict[str, Any], origin: str, spellings: Mapping[str, str]) -> Config:
     try:
         return Config.model_validate(document)
     except ValidationError as error:
@@ -65,5 +74,6 @@ def _validate(document: dict[str, Any], origin: str) -> Config:
             shown = not is_secret and isinstance(problem["input"], str | int | float)
             value = f" (given {problem['input']!r})" if shown else ""
             message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            problems.append(f"{name or 'the top level'}{value} {message}")
-        raise ConfigError(f"{origin}: {'; '.join(problems)}") from None
+            problems.append(f"{spellings.get(name, name) or 'the top level'}{value} {message}")
+        text = "; ".join(problems)
+        raise ConfigError(f"{origin}{text}{'' if text.endswith(('.', '?')) else '.'}") from None

@@ -1,8 +1,5 @@
-"""Fills the page's template, and writes it."""
+"""Fills the page's template."""
 
-import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,12 +8,8 @@ from stream_ctr.analysis.report.model_charts import delay_chart, quality_charts,
 from stream_ctr.analysis.report.studies import Selection, Tuning
 from stream_ctr.analysis.report.study_charts import selection_chart, tuning_charts
 from stream_ctr.config import describe_time
-from stream_ctr.errors import ConfigError
 from stream_ctr.features.forest import read_forest
 from stream_ctr.training.stored import StoredModel
-
-_MARK = b'<meta name="generator" content="stream-ctr report">'
-_MARK_WITHIN = 200  # bytes of the file's start
 
 
 def render(model: StoredModel, tuning: Tuning | None, selection: Selection | None) -> str:
@@ -50,33 +43,6 @@ def render(model: StoredModel, tuning: Tuning | None, selection: Selection | Non
         selection=selection,
         selection_chart=selection and selection_chart(selection),
     )
-
-
-def check_destination(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise ConfigError(f"There is no folder {path.parent} to write the report in.")
-    if path.is_file():
-        with path.open("rb") as earlier:
-            if _MARK in earlier.read(_MARK_WITHIN):
-                return
-    if os.path.lexists(path):
-        raise ConfigError(
-            f"{path} exists, and is not an earlier report. Give another name, or delete that one."
-        )
-
-
-def write_page(path: Path, page: str) -> None:
-    """The file appears whole or not at all."""
-    check_destination(path)
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(dir=target.parent, prefix=".report") as folder:
-            (written := Path(folder, "report.html")).write_text(page, encoding="utf-8")
-            if target.exists():
-                written.chmod(target.stat().st_mode)
-            written.replace(target)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _number(value: Any, spec: str = ",") -> str:

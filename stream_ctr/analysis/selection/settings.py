@@ -1,8 +1,10 @@
 """Turns a choice of fields and crosses into a model's settings."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from stream_ctr.config import FeatureSettings, FieldSettings
+from stream_ctr.analysis.config_file import config_text, model_document
+from stream_ctr.config import Config, FeatureSettings, FieldSettings
 from stream_ctr.features.plan import lineage
 from stream_ctr.features.shapes import SIDES
 
@@ -27,3 +29,13 @@ def keeping_only(
             fields[name] = ignored
     chosen = {"crosses": tuple(map(tuple, crosses)), "fields": fields}
     return FeatureSettings.model_validate(dict(features) | chosen)
+
+
+def selected_config(config: Config, report: dict[str, Any]) -> str:
+    seen = [entry["field"] for entry in report["evidence"]]
+    features = keeping_only(config.features, report["selected"], report["crosses"], seen)
+    notes = [
+        "The fields and crosses that `stream-ctr select` chose. Use it with --config.",
+        "Any other field is ignored, even one that turns up later.",
+    ]
+    return config_text(model_document(config.model_copy(update={"features": features})), notes)

@@ -58,7 +58,7 @@ def roll_back(
         "model": name,
         "version": version,
         "learned": model.state.counters.learned,
-        "is_served": serving.model == name,
+        "served": serving.model == name,
         "rewound": rewind,
         "kept_before_rewind": undo,
     }

@@ -1,12 +1,10 @@
 """Lists, copies and deletes the models in a store."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError, CorruptModelError
-from stream_ctr.store import catalog, open_store
+from stream_ctr.store import catalog
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_state
 from stream_ctr.store.lease import live_trainer
@@ -51,21 +49,7 @@ def copy_model(source: Store, given: str | None, target: Store, name: str | None
     catalog.list_model(target, name)
     write_copy(target, name, model, Runtime())
     serving = uphold(target, Serving(), name if model.state.has_both_labels else None)
-    return {**_summary(model), "is_served": serving.model == name}
-
-
-def export_model(source: Store, given: str | None, path: Path) -> dict[str, Any]:
-    """To a new store file, which appears whole or not at all."""
-    if path.exists():
-        raise ConfigError(f"{path} exists. Give a new file's name, or delete that one.")
-    if not path.parent.is_dir():
-        raise ConfigError(f"There is no folder {path.parent} to export into.")
-    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}") as folder:
-        with open_store(written := Path(folder, "model.db").absolute()) as target:
-            copied = copy_model(source, given, target, None)
-        written.replace(path)
-    del copied["is_served"]
-    return {**copied, "file": str(path)}
+    return {**_summary(model), "served": serving.model == name}
 
 
 def delete(store: Store, given: str, *, force: bool = False) -> None:

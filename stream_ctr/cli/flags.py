@@ -1,0 +1,249 @@
+"""The flags that commands share, each declared once, and the settings that they make.
+
+A command names the ones that it `takes`, and gets them as one `Flags`. A flag beats its variable,
+which beats the config file.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_ctr.cli.declare import argument, listed, number, option, setting, switch, variable_of
+from stream_ctr.cli.output import print_result, set_log_format
+from stream_ctr.errors import ConfigError, ModelNotFoundError
+
+if TYPE_CHECKING:
+    from stream_ctr.config import Config
+    from stream_ctr.store.base import Store
+
+COLUMNS = ("clicks", "label", "item", "ignore")
+LABELLED_LOGS = (*COLUMNS, "window", "no_guard")
+TOPICS = ("kafka", "impressions_topic", "clicks_topic")
+MODEL = ("store", "model")
+_EVERYWHERE = ("config", "as_json", "log_format")
+
+_EVENTS, _KAFKA, _STORE, _GENERAL = "Events", "Kafka", "Store", "General"
+
+_LOGS = argument("LOG...", "Impression logs: files, folders or globs.")
+Logs = Annotated[list[str], _LOGS]
+OptionalLogs = Annotated[list[str] | None, _LOGS]
+ROWS = number("Use only the first N rows of the logs.", 1)
+Rows = Annotated[int | None, ROWS]
+Seed = Annotated[int, number("The same seed gives the same result.", 0)]
+Partitions = Annotated[int, number("Partitions of each topic that is created.", 1, 10_000)]
+Outcome = Annotated[
+    str | None, option("NAME", "Which of a model's several outcomes. Default: the first.")
+]
+LeaveOut = Annotated[
+    list[str] | None,
+    option("TIME/TIME", "Do not learn impressions with a ts in this span. Repeatable."),
+]
+WriteConfig = Annotated[Path | None, option("FILE.toml", "Write the result as a config.")]
+Overwrite = Annotated[bool, switch("overwrite", "Replace an output file that exists.")]
+PARTITIONS = 6
+
+
+def _key(name: str, read: Callable[[Any], object] = lambda value: value) -> Any:
+    """For a flag that stands for this key of the config."""
+    return field(default=None, metadata={"key": name, "read": read})
+
+
+def _names(given: list[str] | None) -> list[str] | None:
+    return listed(given) or None
+
+
+def _turned_off(given: bool | None) -> bool | None:
+    return False if given else None
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Those that a command does not take keep these defaults."""
+
+    clicks: Annotated[
+        list[str] | None, option("LOG", "Click logs. Repeat it, or quote a glob.", section=_EVENTS)
+    ] = None
+    label: Annotated[
+        str | None, option("COLUMN", "The label, in rows that are already joined.", section=_EVENTS)
+    ] = _key("events.label")
+    weight: Annotated[
+        str | None,
+        option("COLUMN", "With --label: how many examples each row stands for.", section=_EVENTS),
+    ] = _key("events.weight")
+    item: Annotated[
+        list[str] | None, option("COL,COL", "The columns that describe the item.", section=_EVENTS)
+    ] = _key("events.item", _names)
+    ignore: Annotated[
+        list[str] | None, option("COL,COL", "Columns to leave out.", section=_EVENTS)
+    ] = _key("events.ignore", _names)
+    window: Annotated[
+        str | None,
+        setting(
+            "window",
+            "DURATION",
+            "How long after an impression a click counts. Default: 10m.",
+            _EVENTS,
+        ),
+    ] = _key("join.window")
+    grace: Annotated[
+        str | None,
+        setting(
+            "grace", "DURATION", "How long events may take to reach Kafka. Default: 30s.", _EVENTS
+        ),
+    ] = _key("join.grace")
+    no_guard: Annotated[
+        bool | None, switch("no-guard", "Accept labels that look like a broken feed.", _EVENTS)
+    ] = _key("guard.enabled", _turned_off)
+    hold_limit: Annotated[
+        str | None,
+        setting(
+            "hold-limit", "DURATION", "With --until-caught-up: fail once held this long.", _EVENTS
+        ),
+    ] = _key("guard.hold_limit")
+    rejects: Annotated[
+        str | None,
+        setting("rejects", "FILE", "Where bad events go. Default: a .rejects.jsonl file.", _EVENTS),
+    ] = _key("rejects")
+
+    kafka: Annotated[
+        str | None, setting("kafka", "HOST:PORT", "Kafka's bootstrap servers.", _KAFKA)
+    ] = _key("kafka.servers")
+    impressions_topic: Annotated[
+        str | None, setting("impressions-topic", "NAME", "Default: impressions.", _KAFKA)
+    ] = _key("kafka.impressions_topic")
+    clicks_topic: Annotated[
+        str | None, setting("clicks-topic", "NAME", "Default: clicks.", _KAFKA)
+    ] = _key("kafka.clicks_topic")
+    examples_topic: Annotated[
+        str | None,
+        setting("examples-topic", "NAME", "Where `join` workers publish for the trainer.", _KAFKA),
+    ] = _key("kafka.examples_topic")
+    dead_letter_topic: Annotated[
+        str | None,
+        setting("dead-letter-topic", "NAME", "For bad events, in place of a file.", _KAFKA),
+    ] = _key("kafka.dead_letter_topic")
+
+    store: Annotated[
+        str | None,
+        setting(
+            "store",
+            "URL|PATH",
+            "A Redis URL or a file. Default: stream-ctr.db, except to train live.",
+            _STORE,
+        ),
+    ] = _key("store")
+    model: Annotated[
+        str | None,
+        setting(
+            "model", "NAME", "Which model. Default: the served one, or to learn, `default`.", _STORE
+        ),
+    ] = _key("model")
+
+    config: Annotated[
+        Path | None, setting("config", "FILE.toml", "A file of settings.", _GENERAL)
+    ] = None
+    as_json: Annotated[bool, switch("json", "Print the result as one JSON object.", _GENERAL)] = (
+        False
+    )
+    log_format: Annotated[
+        str | None,
+        setting(
+            "log-format",
+            "text|json",
+            "How to write logs and errors. Default: text.",
+            _GENERAL,
+            callback=set_log_format,
+            is_eager=True,
+        ),
+    ] = None
+
+    typed: frozenset[str] = frozenset()  # on the command line, as opposed to set by a variable
+
+    @functools.cached_property
+    def settings(self) -> "Config":
+        from stream_ctr.config import load_config
+
+        overrides, spellings = {}, {}
+        for name, declared in self.__dataclass_fields__.items():
+            if key := declared.metadata.get("key"):
+                overrides[key] = declared.metadata["read"](getattr(self, name))
+                is_typed = name in self.typed
+                spellings[key] = f"--{name.replace('_', '-')}" if is_typed else variable_of(name)
+        return load_config(self.config, overrides, spellings)
+
+    def store_address(self, *, may_be_new: bool = False) -> str:
+        from stream_ctr.config import DEFAULT_STORE
+
+        address = self.settings.store or DEFAULT_STORE
+        if not may_be_new and is_absent(address):
+            raise ModelNotFoundError(
+                f"{address} has no model: there is no such file. Check the path, or train one with "
+                "`stream-ctr replay` or `stream-ctr train`."
+            )
+        return address
+
+    def open_store(self, *, may_be_new: bool = False) -> "Store":
+        from stream_ctr.store import open_store
+
+        return open_store(self.store_address(may_be_new=may_be_new))
+
+    def check_labels(self, logs: list[str] | None) -> None:
+        events = self.settings.events
+        if events.label and (self.clicks or not logs):
+            raise ConfigError(
+                "--label is for files of rows that are already joined, with no --clicks."
+            )
+        if logs and not (self.clicks or events.label or events.type):
+            raise ConfigError("Say where the labels are: --clicks LOG, or --label COLUMN.")
+        if self.clicks and not logs:
+            raise ConfigError("--clicks needs the impression logs too.")
+
+    def print(self, result: Mapping[str, Any], lines: Iterable[str] | str) -> None:
+        print_result(result, lines, as_json=self.as_json)
+
+
+def is_absent(address: str) -> bool:
+    """A file that is not there would pass for an empty store."""
+    from stream_ctr.store import is_url, open_store
+
+    return not (is_url(address) or Path(open_store(address).address).exists())
+
+
+Command = Callable[..., None]
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
+
+
+def takes(*names: str, without: str = "") -> Callable[[Command], Command]:
+    """Shows Typer these fields of `Flags` in place of the command's first parameter.
+
+    A command that gives one of them a meaning of its own declares it, and has it in both places.
+    """
+    shared = inspect.signature(Flags).parameters
+    wanted = [each for name, each in shared.items() if name in {*names, *_EVERYWHERE} - {without}]
+
+    def decorate(command: Command) -> Command:
+        _, *own = inspect.signature(command).parameters.values()
+
+        @functools.wraps(command)
+        def run(typer_context: typer.Context, **given: Any) -> None:
+            flags = {name: value for name, value in given.items() if name in shared}
+            typed = frozenset(name for name in flags if _was_typed(typer_context, name))
+            command(Flags(**flags, typed=typed), **{each.name: given[each.name] for each in own})
+
+        context = inspect.Parameter("typer_context", _BY_NAME, annotation=typer.Context)
+        parameters = [each.replace(kind=_BY_NAME) for each in (context, *own, *wanted)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _was_typed(context: typer.Context, flag: str) -> bool:
+    source = context.get_parameter_source(flag)
+    return source is not None and source.name == "COMMANDLINE"
