@@ -13,15 +13,16 @@ from benchmarks import (
     estimator,
     exploration,
     forgetting,
+    growth,
     latency,
     live,
-    memory,
     rank,
     replay,
     sampling,
     scale,
     service,
     sizing,
+    startup,
     switching,
     trees,
     tune,
@@ -30,7 +31,8 @@ from benchmarks.report import BenchmarkError, Table, describe_machine, progress,
 
 BENCHMARKS = {
     "replay": replay,
-    "memory": memory,
+    "growth": growth,
+    "startup": startup,
     "rank": rank,
     "live": live,
     "scale": scale,
@@ -50,7 +52,7 @@ NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [
     name
     for name in BENCHMARKS
-    if name not in ("memory", "scale", "sizing", "sampling", "forgetting", "exploration")
+    if name not in ("growth", "scale", "sizing", "sampling", "forgetting", "exploration")
 ]
 
 

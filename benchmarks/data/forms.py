@@ -1,8 +1,11 @@
 """Copies of generated logs in other file formats, kept beside them."""
 
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -29,10 +32,9 @@ def gzipped(logs: Logs) -> Logs:
 
 def as_tables(logs: Logs, suffix: str) -> Logs:
     """A table of impressions, with a column for each context field, and one of clicks."""
-    shown = f"SELECT id, ts, context.* FROM {_read(logs.impressions)}"
     return replace(
         logs,
-        impressions=_table(logs.impressions.with_suffix(suffix), shown),
+        impressions=_table(logs.impressions.with_suffix(suffix), _flat(logs.impressions)),
         clicks=_table(logs.clicks.with_suffix(suffix), f"FROM {_read(logs.clicks)}"),
     )
 
@@ -45,22 +47,44 @@ def as_labelled_table(logs: Logs, suffix: str) -> Logs:
     return replace(logs, impressions=table, label=LABEL)
 
 
+def as_folder(logs: Logs, events_in_a_file: int, suffix: str) -> Logs:
+    """The impressions in many files."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        with logs.impressions.open("rb") as lines:
+            for number in range(math.ceil(logs.events / events_in_a_file)):
+                part = folder / f"{number}.jsonl"
+                part.write_bytes(b"".join(islice(lines, events_in_a_file)))
+                if suffix != part.suffix:
+                    _copy(_flat(part), part.with_suffix(suffix))
+                    part.unlink()
+
+    name = f"{events_in_a_file}-in-each{suffix}"
+    return replace(logs, impressions=_kept(logs.impressions.with_name(name), write))
+
+
+def _flat(impressions: Path) -> str:
+    return f"SELECT id, ts, context.* FROM {_read(impressions)}"
+
+
 def _read(path: Path) -> str:
     return f"read_json({duckdb.ConstantExpression(str(path))})"
 
 
 def _table(path: Path, query: str) -> Path:
-    def write(partial: Path) -> None:
-        with duckdb.connect(config={"temp_directory": f"{partial}.tmp"}) as database:
-            database.execute("SET enable_progress_bar = false")
-            database.execute(f"COPY ({query}) TO {duckdb.ConstantExpression(str(partial))}")
+    return _kept(path, partial(_copy, query))
 
-    return _kept(path, write)
+
+def _copy(query: str, path: Path) -> None:
+    with duckdb.connect(config={"temp_directory": f"{path}.tmp"}) as database:
+        database.execute("SET enable_progress_bar = false")
+        database.execute(f"COPY ({query}) TO {duckdb.ConstantExpression(str(path))}")
 
 
 def _kept(path: Path, write: Callable[[Path], None]) -> Path:
     if not path.exists():
         progress(f"  Writing {path}")
-        write(partial := path.with_name(f"partial-{path.name}"))
-        partial.rename(path)
+        write(unfinished := path.with_name(f"unfinished-{path.name}"))
+        unfinished.rename(path)
     return path

@@ -110,6 +110,13 @@ def _shuffled(event: Fields, chance: Random) -> Fields:
     return shuffle(event | {"context": shuffle(event["context"])})
 
 
+def _widened(event: Fields, _: Random) -> Fields:
+    fields = event["context"].items()
+    return event | {
+        "context": {f"{name}_{copy}": value for copy in range(10) for name, value in fields}
+    }
+
+
 _MAPPING = {
     "id": "request.key",
     "ts": "request.time",
@@ -124,3 +131,4 @@ LISTS = _variant("lists", _with_lists)
 NESTED = _variant("nested", _nested)
 MAPPED = _variant("mapped", _foreign, config={"events": _MAPPING})
 SHUFFLED = _variant("shuffled", _shuffled)
+WIDE = _variant("wide", _widened)  # not for Vowpal Wabbit, whose rows stay narrow
