@@ -205,6 +205,17 @@ def test_a_truncated_gzip_keeps_what_was_whole_and_a_whole_copy_adds_the_rest(ki
     assert learn(name, **LABELLED)["digest"] == clean_digest(name, **LABELLED)
 
 
+def test_a_large_truncated_gzip_loses_little_and_a_whole_copy_adds_the_rest():
+    rows = [row | {"note": "x" * 1000} for row in ROWS]
+    name = write_log("log.jsonl", rows)
+    stored = gzip.compress(Path(name).read_bytes(), compresslevel=0)
+    Path("cut.gz").write_bytes(stored[: len(stored) // 2])
+    figures = learn("cut.gz", **LABELLED)
+    assert len(rows) // 2 - 130 <= figures["learned"] < len(rows) // 2 + 1
+    assert f" {figures['learned']:,} " in figures["damaged_files"][0]
+    assert learn(name, **LABELLED)["digest"] == clean_digest(name, **LABELLED)
+
+
 def test_a_truncated_click_log_stops_the_replay_before_any_wrong_label():
     expected = native_digest(IMPRESSIONS, CLICKS)
     Path("cut.gz").write_bytes(gzip.compress(Path("native-clicks.jsonl").read_bytes())[:400])

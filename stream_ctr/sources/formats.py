@@ -17,6 +17,7 @@ from stream_ctr.features.shapes import SIDES, Columns
 from stream_ctr.sources.lines import Lines, Opened, opening_of
 
 SAMPLE_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 18
 _JSON = {".json", ".jsonl", ".ndjson"}
 _DELIMITED = {".csv", ".tsv", ".tab", ".psv"}
 
@@ -35,9 +36,10 @@ class LogFile(Lines, Protocol):
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Opened]:
     with path.open("rb") as stored:
-        # Of a file that is cut short, xopen's faster gzip reader drops the last whole lines.
-        is_gzip = stored.peek().startswith(b"\x1f\x8b")
-        with gzip.open(stored) if is_gzip else xopen(stored, "rb", threads=0) as stream:
+        # xopen's gzip reader is three times as fast, but loses the whole of a read that meets a
+        # cut, and that could be all of a small file.
+        is_small_gzip = stored.peek().startswith(b"\x1f\x8b") and path.stat().st_size < _SMALL_BYTES
+        with gzip.open(stored) if is_small_gzip else xopen(stored, "rb", threads=0) as stream:
             yield stream, stored.tell
 
 
