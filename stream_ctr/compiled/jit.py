@@ -15,7 +15,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
+
+from stream_ctr.compiled.shortcuts import PartCompiler, QuickCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,19 +56,27 @@ def kernel(function: F) -> F:
         # The setting is global and read right here; the host program's own kernels keep theirs.
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
         with suppress(RuntimeError):  # nowhere is writable: compile in every process
-            compiled.enable_caching()
+            compiled._cache = QuickCache(function)
         numba.config.CACHE_DIR = theirs
     return cast(F, compiled)
 
 
 def inline(function: F) -> F:
     """A part of a kernel, merged into its callers. Python can still call it, uncompiled."""
-    return cast(F, register_jitable(forceinline=True, **OPTIONS)(function))
+    return cast(
+        F, register_jitable(forceinline=True, pipeline_class=PartCompiler, **OPTIONS)(function)
+    )
 
 
 def routine(function: F) -> F:
     """A part of a kernel that is long or rarely reached, and so stays a call."""
-    return cast(F, register_jitable(**OPTIONS)(function))
+    return cast(F, register_jitable(pipeline_class=PartCompiler, **OPTIONS)(function))
+
+
+def compile_as(function: F, instead: F) -> None:
+    """Let kernels call a function of arrays, by giving them one of numbers to merge in."""
+    options = {"forceinline": True, "pipeline_class": PartCompiler, **OPTIONS}
+    overload(function, jit_options=options, strict=False)(lambda *_: instead)
 
 
 def bind(compiled: F) -> F:

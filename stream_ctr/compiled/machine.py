@@ -83,9 +83,11 @@ def _(context: Any, builder: Any, data: Any, at: Any) -> Any:
 
 
 def bytes_between(data: Bytes, at: int, low: int, high: int) -> int:
-    """A bit for each of the next LANE bytes, set if it is from `low` to `high`."""
+    """A bit for each of the next LANE bytes, set if it is from `low` to `high`, wrapping at 256."""
     lane = struct.unpack_from(f"{LANE}B", data.data, at)
-    return sum(1 << index for index, byte in enumerate(lane) if low <= byte <= high)
+    return sum(
+        1 << index for index, byte in enumerate(lane) if (byte - low) % 256 <= (high - low) % 256
+    )
 
 
 @_instructions(bytes_between, types.int64, types.Array, types.int64, types.uint8, types.uint8)
@@ -99,6 +101,20 @@ def _(context: Any, builder: Any, data: Any, at: Any, low: Any, high: Any) -> An
     above_low = builder.sub(_load(context, builder, data, at, vector, LANE), spread(low))
     inside = builder.icmp_unsigned("<=", above_low, spread(builder.sub(high, low)))
     return builder.zext(builder.bitcast(inside, ir.IntType(LANE)), _I64)
+
+
+def same_bytes(data: Bytes, at: int, lane: Bytes) -> int:
+    """A bit for each of the next LANE bytes, set if `lane` has the same there."""
+    pairs = zip(data[at : at + LANE], lane, strict=True)
+    return sum(1 << index for index, (one, other) in enumerate(pairs) if one == other)
+
+
+@_instructions(same_bytes, types.int64, types.Array, types.int64, types.Array)
+def _(context: Any, builder: Any, data: Any, at: Any, lane: Any) -> Any:
+    vector = ir.VectorType(_I8, LANE)
+    one = _load(context, builder, data, at, vector, LANE)
+    same = builder.icmp_unsigned("==", one, _load(context, builder, lane, _I64(0), vector, LANE))
+    return builder.zext(builder.bitcast(same, ir.IntType(LANE)), _I64)
 
 
 def copy_lane(source: Bytes, start: int, target: Bytes, at: int) -> None:
@@ -168,6 +184,18 @@ def _(context: Any, builder: Any, array: Any, index: Any) -> Any:
     for_reading, keep_in_cache, data_cache = _I32(0), _I32(3), _I32(1)
     builder.call(instruction, [address, for_reading, keep_in_cache, data_cache])
     return context.get_dummy_value()
+
+
+def rarely(condition: Any) -> bool:
+    """Tells the compiler to keep registers and the straight path for when it is false."""
+    return bool(condition)
+
+
+@_instructions(rarely, types.boolean, types.boolean)
+def _(context: Any, builder: Any, condition: Any) -> Any:
+    kind = ir.FunctionType(condition.type, [condition.type] * 2)
+    expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+    return builder.call(expect, [condition, cgutils.false_bit])
 
 
 def unsigned(index: int) -> int:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from stream_ctr.compiled.jit import inline, routine
-from stream_ctr.compiled.machine import Bytes, byte_at, word_at
+from stream_ctr.compiled.machine import Bytes, byte_at, unsigned, word_at
 from stream_ctr.examples import (
     LEAST_WEIGHT,
     MOST_WEIGHT,
@@ -16,7 +16,13 @@ from stream_ctr.examples import (
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
 from stream_ctr.features.hashing import combine, hash_text
-from stream_ctr.features.numbers import Number, read_fraction, read_number, skip_digits
+from stream_ctr.features.numbers import (
+    Number,
+    may_be_decimal,
+    read_fraction,
+    read_number,
+    skip_digits,
+)
 from stream_ctr.features.plan import (
     FIRST_ID,
     LABEL,
@@ -49,20 +55,26 @@ class Token(NamedTuple):
     number: Number  # its `end` equals the token's if the token spells a number
 
 
+_NO_NUMBER = Number(INVALID, 0, 0.0, False)
+_NO_TOKEN = Token(ABSENT, 0, 0, _NO_NUMBER)
+
+
 @routine
 def _read_token(data: Bytes, at: int, scratch: int) -> Token:
-    byte, no_number = byte_at(data, at), Number(INVALID, 0, 0.0, False)
-    if at == 0 or is_null(data, at):
-        return Token(ABSENT, at, at, no_number)
+    byte = byte_at(data, at)
+    if is_null(data, at):
+        return _NO_TOKEN
     if byte == LOWER_T or byte == LOWER_F:
-        return Token(BOOLEAN, at, at + 4 + (byte == LOWER_F), no_number)
+        return Token(BOOLEAN, at, at + 4 + (byte == LOWER_F), _NO_NUMBER)
     if byte > NINE:
-        return Token(CONTAINER, at, at, no_number)
+        return Token(CONTAINER, at, at, _NO_NUMBER)
     start = end = at
     if byte == QUOTE:
         _, start, end = read_string(data, at, scratch)
         if start == end:
-            return Token(ABSENT, at, at, no_number)
+            return _NO_TOKEN
+        if not may_be_decimal(data, start, end):
+            return Token(TEXT, start, end, _NO_NUMBER)
     number = read_number(data, start, byte == QUOTE)
     if byte == QUOTE:
         return Token(TEXT, start, end, number)
@@ -72,7 +84,8 @@ def _read_token(data: Bytes, at: int, scratch: int) -> Token:
 @inline
 def _captured(data: Bytes, scratch: int, item: int, capture: int, captures: Any) -> Token:
     """An item's own value, or else its page's."""
-    return _read_token(data, int(captures[item, capture] or captures[0, capture]), scratch)
+    at = int(captures[unsigned(item), capture] or captures[0, capture])
+    return _read_token(data, at, scratch) if at else _NO_TOKEN
 
 
 @inline

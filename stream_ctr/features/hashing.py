@@ -3,7 +3,15 @@
 import numpy as np
 
 from stream_ctr.compiled.jit import inline
-from stream_ctr.compiled.machine import Bytes, folded_product, product, signed, unsigned, word_at
+from stream_ctr.compiled.machine import (
+    Bytes,
+    folded_product,
+    product,
+    rarely,
+    signed,
+    unsigned,
+    word_at,
+)
 
 # Arbitrary odd constants. The first holds bytes that UTF-8 never has, so no text cancels it.
 _TEXT_MASK = signed(0xFF6C_3A95_C1D2_47FD)
@@ -19,13 +27,8 @@ MISSING_SALT = signed(0x3B91_F6C4_D70A_825E)
 
 PADDING = 64  # readable bytes that must follow any text or record
 
-_LOW_BYTES = np.array([signed((1 << 8 * count) - 1) for count in range(9)])
-
-
-@inline
-def low_bytes(count: int) -> int:
-    """A mask of the first `count` bytes of a word: none below 0, all above 8."""
-    return int(_LOW_BYTES[unsigned(min(max(count, 0), 8))])
+# For each size of text up to 16 bytes, the masks of the two words that hold it.
+_MASKS = np.array([[signed(256**size - 1), signed((256**size - 1) >> 64)] for size in range(17)])
 
 
 @inline
@@ -36,11 +39,11 @@ def combine(state: int, value: int) -> int:
 @inline
 def hash_text(data: Bytes, start: int, end: int) -> int:
     state, at = _TEXT_START, start
-    while end - at > 16:
+    while rarely(end - at > 16):
         state = folded_product(word_at(data, at) ^ _TEXT_MASK, word_at(data, at + 8) ^ state)
         at += 16
-    first = word_at(data, at) & low_bytes(end - at)
-    second = word_at(data, at + 8) & low_bytes(end - at - 8)
+    first = word_at(data, at) & int(_MASKS[unsigned(end - at), 0])
+    second = word_at(data, at + 8) & int(_MASKS[unsigned(end - at), 1])
     return folded_product(first ^ _TEXT_MASK, second ^ state) ^ (end - start)
 
 

@@ -1,55 +1,56 @@
 """Finds what the plan says of each key, working it out once and then from a table."""
 
 from stream_ctr.compiled.jit import inline, routine
-from stream_ctr.compiled.machine import Bytes, byte_at, unsigned, word_at
-from stream_ctr.features.hashing import PADDING, combine, hash_text, low_bytes
+from stream_ctr.compiled.machine import (
+    LANE,
+    Bytes,
+    byte_at,
+    copy_lane,
+    rarely,
+    same_bytes,
+    unsigned,
+)
+from stream_ctr.examples import Records
+from stream_ctr.features.hashing import PADDING, combine, hash_text
 from stream_ctr.features.plan import ANY_VALUE, KEEP_RULE, NO_CAPTURE, NO_FEATURE, Plan
 from stream_ctr.features.problems import MAX_MEMBERS
 from stream_ctr.features.text import DOT, INVALID, LOWER_A, LOWER_CASE, LOWER_Z
-from stream_ctr.features.workspace import INDEX_SIZE, INERT, SPARE_KEY_BYTES, Workspace
+from stream_ctr.features.workspace import INDEX_SIZE, INERT, NO_SPELLING, SPARE_KEY_BYTES, Workspace
 
-_SPELLING_WORDS = 3
 _MOST_SKIPPED = 8
 
 
 @inline
-def expected_member(data: Bytes, at: int, expected: int, work: Workspace) -> tuple[int, int]:
-    """The member whose key is at `at` and the offset after its colon, or INERT.
+def expected_member(data: Bytes, at: int, expected: int, members: Records) -> int:
+    """The member that is spelt at `at`, or INERT.
 
     Producers write keys in one order, leaving some out. Comparing bytes with the next few keys
     in that order is several times faster than hashing them.
     """
-    first, second, third = word_at(data, at), word_at(data, at + 8), word_at(data, at + 16)
-    for _ in range(_MOST_SKIPPED):
-        if expected == INERT:
-            break
-        member = work.members[unsigned(expected)]
-        spelling, mask = member["spelling"], member["spelling_mask"]
-        if (first & mask[0] ^ spelling[0]) | (second & mask[1] ^ spelling[1]) | (
-            third & mask[2] ^ spelling[2]
-        ) == 0:
-            return expected, at + int(member["spelling_size"])
+    member, skipped = members[unsigned(expected)], 0
+    while rarely(member["spelling_mask"] & ~same_bytes(data, at, member["spelling"]) != 0):
+        skipped += 1
+        if expected == INERT or skipped == _MOST_SKIPPED:
+            return INERT
         expected = int(member["next"])
-    return INERT, at
+        member = members[unsigned(expected)]
+    return expected
 
 
 @inline
 def expect_next(
-    data: Bytes, start: int, end: int, index: int, previous: int, work: Workspace
+    data: Bytes, start: int, end: int, index: int, previous: int, members: Records
 ) -> None:
     """Remember that this member, spelt as in `data[start:end]`, came after `previous`."""
-    member = work.members[index]
-    fits = end - start <= 8 * _SPELLING_WORDS
-    for word in range(_SPELLING_WORDS):
-        mask = low_bytes(end - start - 8 * word) if fits else 0
-        member["spelling_mask"][word] = mask
-        member["spelling"][word] = word_at(data, start + 8 * word) & mask if fits else 1
-    member["spelling_size"] = end - start
+    member, size = members[index], end - start
+    copy_lane(data, start, member["spelling"], 0)
+    member["spelling_mask"] = (1 << size) - 1 if size <= LANE else NO_SPELLING
+    member["spelling_size"] = size
     if previous == INERT:
-        parent = work.members[member["parent"]]
+        parent = members[member["parent"]]
         displaced, parent["first_child"] = parent["first_child"], index
     else:
-        displaced, work.members[previous]["next"] = work.members[previous]["next"], index
+        displaced, members[previous]["next"] = members[previous]["next"], index
     if member["next"] == INERT and displaced != index:
         member["next"] = displaced
 
@@ -121,6 +122,7 @@ def _add_member(
         work.keys[shift + at] = data[at]
     member["path"], member["field"], member["rule"] = path, field, rule
     member["kind"], member["group"] = plan.rules[rule]["kind"], plan.rules[rule]["group"]
+    member["is_plain"] = member["capture"] == NO_CAPTURE and member["holds"] == ANY_VALUE
     member["has_children"] = leads_on or rule != NO_FEATURE
 
 

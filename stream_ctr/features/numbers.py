@@ -15,6 +15,8 @@ from stream_ctr.compiled.machine import (
     float_bits,
     lowest_bit,
     product,
+    rarely,
+    unsigned,
     word_at,
 )
 from stream_ctr.features.hashing import EXACT_SALT, combine
@@ -23,6 +25,7 @@ from stream_ctr.features.text import DOT, INVALID, LOWER_CASE, LOWER_E, MINUS, N
 INTEGER_DIGITS = 18  # as many as always fit 64 bits
 _LARGEST_POWER = 308
 _POWERS = np.array([float(10**power) for power in range(_LARGEST_POWER + 1)])
+_TENS = 10 ** np.arange(INTEGER_DIGITS + 1)
 _LARGEST_FLOAT = sys.float_info.max
 # From this number up, a float rounds to infinity and JSON readers refuse it.
 _OVERFLOW_DIGITS = np.frombuffer(str(2**1024 - 2**970).encode(), np.uint8)
@@ -55,20 +58,25 @@ def _short_integer(data: Bytes, at: int, digits: int) -> int:
 
 
 @inline
+def _append_digits(number: int, data: Bytes, start: int, end: int) -> int:
+    """There is at least one."""
+    while rarely(end - start > 8):
+        number = number * 10**8 + _short_integer(data, start, 8)
+        start += 8
+    return number * int(_TENS[unsigned(end - start)]) + _short_integer(data, start, end - start)
+
+
+@inline
 def read_number(data: Bytes, start: int, is_text: bool) -> Number:
     """Read the number at `start`. In text it has no exponent, and may be of any size."""
-    end = skip_digits(data, start)
-    digits, after = end - start, byte_at(data, end)
-    is_integer = (after != DOT) & (after | LOWER_CASE != LOWER_E)
-    no_leading_zero = (digits == 1) | (byte_at(data, start) != ZERO)
-    if is_integer & no_leading_zero & (digits > 0) & (digits <= 16):
-        if digits <= 8:
-            integer = _short_integer(data, start, digits)
-        else:
-            high = _short_integer(data, start, digits - 8)
-            integer = high * 100_000_000 + _short_integer(data, end - 8, 8)
-        return Number(end, integer, float(integer), digits > 0)
-    return _read_any_number(data, start, is_text)
+    digits = lowest_bit(~bytes_between(data, start, ZERO, NINE))
+    end = start + digits
+    after = byte_at(data, end)
+    if rarely(not 0 < digits <= INTEGER_DIGITS or after == DOT or after | LOWER_CASE == LOWER_E):
+        return _read_any_number(data, start, is_text)
+    integer = _append_digits(0, data, start, end)
+    has_leading_zero = (byte_at(data, start) == ZERO) & (digits > 1)
+    return Number(INVALID if rarely(has_leading_zero) else end, integer, float(integer), digits > 0)
 
 
 @inline
@@ -111,21 +119,24 @@ def _read_any_number(data: Bytes, start: int, is_text: bool) -> Number:
     if first > last:
         return Number(end if valid else INVALID, 0, 0.0, valid)
     exponent += point - last - (last < point)
-    count = leading = rest = 0
-    for at in range(first, last + 1):
+    count = last + 1 - first - (first < point < last)
+    # The digits that fit an integer, which the point may lie among, and a hash of the rest.
+    cut = first + min(count, INTEGER_DIGITS)
+    leading = rest = 0
+    if first < point < cut:
+        leading = _append_digits(0, data, first, point)
+        cut += 1
+    leading = _append_digits(leading, data, point + 1 if leading else first, cut)
+    for at in range(cut, last + 1):
         if at != point:
-            count += 1
-            if count <= INTEGER_DIGITS:
-                leading = leading * 10 + byte_at(data, at) - ZERO
-            else:
-                rest = combine(rest, byte_at(data, at))
+            rest = combine(rest, byte_at(data, at))
 
     magnitude = count + exponent
     if not is_text and magnitude > _LARGEST_POWER:
         valid &= magnitude == _LARGEST_POWER + 1 and _below_overflow(data, first, last, point)
     sign = -1 if negative else 1
     if exponent >= 0 and magnitude <= INTEGER_DIGITS:
-        identity = sign * leading * int(_POWERS[exponent])
+        identity = sign * leading * int(_TENS[exponent])
         value = float(identity)
     else:
         identity = combine(combine(combine(EXACT_SALT, sign * leading), exponent), rest)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.compiled.jit import inline, routine
-from stream_ctr.compiled.machine import unsigned
+from stream_ctr.compiled.machine import rarely, unsigned
 from stream_ctr.examples import MAX_FEATURES, NO_POSITION
 from stream_ctr.features.hashing import MISSING_SALT, cross_key, feature_key, slot_of
 from stream_ctr.features.leaves import add_leaves
@@ -96,30 +96,23 @@ def write_slots(
         end = add_leaves(start, end, *tables, work.members, work.atoms, work.cross_keys)
     counts["example_start"], counts["example_end"] = start, end
 
-    for group in range(len(work.group_ends)):
-        work.group_ends[group] = 0
-    plain = linear = 0
+    plain = linear = groups = 0
     for index in range(start, end):
         atom = work.atoms[unsigned(index)]
         member = work.members[unsigned(atom["member"])]
+        key, extra = int(atom["key"]), int(atom["extra"])
+        groups |= 1 << (member["group"] & 63)
         member["present"] += member["last_example"] != example
         member["last_example"] = example
-        if member["kind"] >= LINEAR:
-            if member["kind"] == MUTED:
-                continue
-            if atom["extra"] != 0:
-                linear += 1
-                work.group_ends[unsigned(member["group"] + 1)] += 1
-                continue
-        work.group_ends[unsigned(member["group"] + 1)] += 1
-        slots[unsigned(plain)] = slot_of(int(atom["key"]), bits)
-        slots[unsigned(plain + 1)] = slot_of(int(atom["extra"]), bits)
-        plain += 1 + (atom["extra"] != 0)
+        if rarely(member["kind"] >= LINEAR) and (member["kind"] == MUTED or extra != 0):
+            linear += member["kind"] != MUTED
+            continue
+        slots[unsigned(plain)] = slot_of(key, bits)
+        slots[unsigned(plain + 1)] = slot_of(extra, bits)
+        plain += 1 + (extra != 0)
 
-    crossed = 0
-    for pair in range(len(plan.pairs)):
-        left, right = plan.pairs[pair, 0], plan.pairs[pair, 1]
-        crossed += work.group_ends[left + 1] * work.group_ends[right + 1]
+    is_one_group = groups & (groups - 1) == 0 and len(work.group_ends) <= 64
+    crossed = 0 if is_one_group else _count_crosses(start, end, plan, work)
     if plain + linear + crossed > MAX_FEATURES:
         return Written(-1, 0, 0)
     if linear:
@@ -157,6 +150,21 @@ def _write_linear(
         if work.members[atom["member"]]["kind"] == LINEAR and atom["extra"] != 0:
             slots[written], values[written] = slot_of(int(atom["extra"]), bits), atom["value"]
             written += 1
+
+
+@inline
+def _count_crosses(start: int, end: int, plan: Plan, work: Workspace) -> int:
+    """Leaves the size of each group `g` in `work.group_ends[g + 1]`."""
+    sizes = work.group_ends
+    for group in range(len(sizes)):
+        sizes[group] = 0
+    for index in range(start, end):
+        member = work.members[unsigned(work.atoms[unsigned(index)]["member"])]
+        sizes[unsigned(member["group"] + 1)] += member["kind"] != MUTED
+    crossed = 0
+    for pair in range(len(plan.pairs)):
+        crossed += sizes[plan.pairs[pair, 0] + 1] * sizes[plan.pairs[pair, 1] + 1]
+    return crossed
 
 
 @inline

@@ -4,8 +4,21 @@ A NUL byte follows every record. It is invalid anywhere in JSON, so it ends each
 test for the record's end.
 """
 
+import string
+
+import numpy as np
+
 from stream_ctr.compiled.jit import inline, routine
-from stream_ctr.compiled.machine import LANE, Bytes, byte_at, bytes_between, lowest_bit
+from stream_ctr.compiled.machine import (
+    LANE,
+    Bytes,
+    byte_at,
+    bytes_between,
+    copy_lane,
+    lowest_bit,
+    rarely,
+    unsigned,
+)
 
 INVALID = -1  # in place of an offset
 
@@ -15,46 +28,36 @@ OPEN_OBJECT, CLOSE_OBJECT, OPEN_LIST, CLOSE_LIST = b"{}[]"
 LOWER_A, LOWER_B, LOWER_E, LOWER_F, LOWER_N, LOWER_R, LOWER_T, LOWER_U, LOWER_Z = b"abefnrtuz"
 LOWER_CASE = 0x20  # the bit that makes an ASCII letter lower case
 LAST_ASCII = 0x7F
+_SPACES = 1 << SPACE | 1 << NEWLINE | 1 << TAB | 1 << RETURN
+_HEX_DIGITS = np.array(
+    [int(each, 16) if each in string.hexdigits else INVALID for each in map(chr, range(256))]
+)
 
 
 @inline
 def skip_space(data: Bytes, at: int) -> int:
-    byte = byte_at(data, at)
-    while byte <= SPACE and (byte == SPACE or byte == NEWLINE or byte == TAB or byte == RETURN):
+    while rarely(byte_at(data, at) <= SPACE) and (_SPACES >> byte_at(data, at)) & 1:
         at += 1
-        byte = byte_at(data, at)
     return at
 
 
 @inline
 def special_bytes(data: Bytes, at: int) -> int:
     """A bit for each byte from here that does not simply stand for itself in a string."""
-    return (
-        ~bytes_between(data, at, SPACE, LAST_ASCII)
-        | bytes_between(data, at, QUOTE, QUOTE)
-        | bytes_between(data, at, BACKSLASH, BACKSLASH)
-    )
-
-
-@inline
-def _skip_plain(data: Bytes, at: int) -> int:
-    while True:
-        run = lowest_bit(special_bytes(data, at))
-        if run < LANE:
-            return at + run
-        at += LANE
+    marks = bytes_between(data, at, QUOTE, QUOTE) | bytes_between(data, at, BACKSLASH, BACKSLASH)
+    return marks | bytes_between(data, at, LAST_ASCII + 1, SPACE - 1) | 1 << LANE
 
 
 @inline
 def read_string(data: Bytes, quote: int, scratch: int) -> tuple[int, int, int]:
     """Return the offset after the string, or INVALID, and where its UTF-8 starts and ends.
 
-    Text that is not plain ASCII is written out at offset `scratch`, until the next call.
+    Text that is not short and plain ASCII is written out at offset `scratch`, until the next call.
     """
-    end = _skip_plain(data, quote + 1)
-    if byte_at(data, end) == QUOTE:
-        return end + 1, quote + 1, end
-    return _decode_string(data, quote + 1, scratch)
+    end = quote + 1 + lowest_bit(special_bytes(data, quote + 1))
+    if rarely(byte_at(data, end) != QUOTE):
+        return _decode_string(data, quote + 1, scratch)
+    return end + 1, quote + 1, end
 
 
 @routine
@@ -63,18 +66,19 @@ def _decode_string(data: Bytes, at: int, scratch: int) -> tuple[int, int, int]:
     while byte_at(data, at) != QUOTE:
         if byte_at(data, at) == BACKSLASH:
             at, point = _read_escape(data, at + 1)
-            if point < 0:
+            if rarely(point < 0):
                 return INVALID, 0, 0
             out = _write_utf8(data, out, point)
             continue
         size = _character_size(data, at)
-        if size == 0:
+        if size == 1:
+            size = lowest_bit(special_bytes(data, at))
+        elif rarely(size == 0):
             return INVALID, 0, 0
-        for index in range(size):
-            data[out + index] = data[at + index]
+        copy_lane(data, at, data, out)
         at += size
         out += size
-    data[out] = 0
+    data[unsigned(out)] = 0
     return at + 1, scratch, out
 
 
@@ -97,10 +101,10 @@ def _character_size(data: Bytes, at: int) -> int:
 def _read_escape(data: Bytes, at: int) -> tuple[int, int]:
     """Return the offset after the escape, and its code point or a negative number."""
     letter = byte_at(data, at)
-    if letter != LOWER_U:
+    if rarely(letter != LOWER_U):
         return at + 1, _escaped_character(letter)
     point = _read_hex(data, at + 1)
-    if point < 0xD800 or point > 0xDFFF:
+    if not rarely(0xD800 <= point <= 0xDFFF):
         return at + 5, point
     low = _read_hex(data, at + 7)
     paired = byte_at(data, at + 5) == BACKSLASH and byte_at(data, at + 6) == LOWER_U
@@ -126,26 +130,18 @@ def _escaped_character(letter: int) -> int:
 
 @inline
 def _read_hex(data: Bytes, at: int) -> int:
-    digits = (
-        bytes_between(data, at, ZERO, NINE)
-        | bytes_between(data, at, LOWER_A, LOWER_F)
-        | bytes_between(data, at, LOWER_A - LOWER_CASE, LOWER_F - LOWER_CASE)
-    )
+    """Negative if one of the four digits is none."""
     value = 0
     for index in range(4):
-        byte = byte_at(data, at + index)
-        value = value * 16 + (byte & 0xF) + 9 * (byte >> 6)  # letters have bit 6 set
-    return value if digits & 0xF == 0xF else INVALID
+        value |= int(_HEX_DIGITS[unsigned(byte_at(data, at + index))]) << 4 * (3 - index)
+    return value
 
 
 @inline
 def _write_utf8(data: Bytes, out: int, point: int) -> int:
-    if point <= LAST_ASCII:
-        data[out] = point
-        return out + 1
-    size = 2 if point < 0x800 else 3 if point < 0x10000 else 4
+    size = 1 if point <= LAST_ASCII else 2 if point < 0x800 else 3 if point < 0x10000 else 4
     for index in range(size - 1, 0, -1):
-        data[out + index] = 0x80 | (point & 0x3F)
+        data[unsigned(out + index)] = 0x80 | (point & 0x3F)
         point >>= 6
-    data[out] = ((0xF00 >> size) & 0xFF) | point
+    data[unsigned(out)] = point if size == 1 else ((0xF00 >> size) & 0xFF) | point
     return out + size

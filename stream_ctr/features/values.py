@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stream_ctr.compiled.jit import inline, routine
-from stream_ctr.compiled.machine import Bytes
+from stream_ctr.compiled.machine import Bytes, rarely
 from stream_ctr.features.hashing import BUCKET_SALT, EXACT_SALT, TEXT_SALT, feature_key, hash_text
 from stream_ctr.features.numbers import Number, log_bucket
 from stream_ctr.features.plan import AUTO, CATEGORY, LINEAR, MUTED, Plan
@@ -19,12 +19,18 @@ def text_key(data: Bytes, start: int, end: int, field: int) -> int:
 
 
 @inline
+def set_text(atom: Any, data: Bytes, start: int, end: int, member: Any) -> None:
+    atom["key"] = text_key(data, start, end, int(member["field"]))
+    atom["extra"], atom["value"] = 0, np.nan
+
+
+@inline
 def set_number(atom: Any, number: Number, member: Any, plan: Plan) -> None:
     field, kind = int(member["field"]), member["kind"]
     exact = feature_key(field, EXACT_SALT, number.identity)
     bucket = feature_key(field, BUCKET_SALT, log_bucket(number.value))
     atom["value"] = number.value
-    if kind == AUTO or kind == MUTED:
+    if not rarely(kind != AUTO and kind != MUTED):
         atom["key"] = exact if number.whole else bucket
         atom["extra"] = bucket * (number.whole & (abs(number.value) >= SMALLEST_BUCKETED))
     elif kind == CATEGORY:

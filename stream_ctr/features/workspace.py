@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.compiled.machine import LANE
 from stream_ctr.examples import MAX_FEATURES, Records
 from stream_ctr.features.hashing import NO_PATH, PADDING
 from stream_ctr.features.plan import (
@@ -19,15 +20,13 @@ from stream_ctr.features.plan import (
 )
 from stream_ctr.features.problems import MAX_DEPTH, MAX_MEMBERS, MAX_PAGE_FEATURES
 
-# A key under a given parent, with everything that the plan says of it.
+# A key under a given parent, with everything that the plan says of it. It fills two cache lines.
 MEMBER = np.dtype(
     [
-        ("spelling", "i8", 3),  # the bytes from its opening quote to its colon
-        ("spelling_mask", "i8", 3),
+        ("spelling", "u1", LANE),  # the bytes from its opening quote up to its value
+        ("spelling_mask", "i8"),  # a bit for each of them
         ("spelling_size", "i4"),
         ("next", "i4"),  # the sibling that usually follows it
-        ("first_child", "i4"),
-        ("probe", "i8"),  # hash of the parent and the key
         ("last_key", "i8"),  # where it last stood, counting all bytes ever scanned
         ("field", "i8"),  # hash of the field's name
         ("present", "i8"),  # the number of examples that had a value here
@@ -38,13 +37,17 @@ MEMBER = np.dtype(
         ("capture", "i1"),
         ("holds", "i1"),
         ("has_children", "?"),  # whether keys under it need looking up
+        ("is_plain", "?"),  # it is not captured, and may hold any value
+        ("first_child", "i4"),
         ("parent", "i4"),
+        ("probe", "i8"),  # hash of the parent and the key
         ("path", "i8"),  # hash of its path in the record
         ("key_start", "i4"),
         ("key_end", "i4"),
     ],
     align=True,
 )
+NO_SPELLING = 1 << LANE  # a mask that no bytes match
 # Two fixed members, then a stand-in for each rule, which owns features that no value made.
 INERT, ROOT, FIRST_STAND_IN = range(3)
 POSITION_MEMBER = FIRST_STAND_IN + POSITION_RULE
@@ -122,6 +125,7 @@ def forget_members(work: Workspace, plan: Plan) -> None:
     fixed = work.members[: first_named_member(plan)]
     fixed[:] = 0
     fixed["kind"], fixed["capture"] = IGNORE, NO_CAPTURE
+    fixed["spelling_mask"] = NO_SPELLING
     stand_ins = fixed[FIRST_STAND_IN:]
     stand_ins["field"], stand_ins["group"] = plan.rules["hash"], plan.rules["group"]
     stand_ins["kind"], fixed[LEAF_MEMBER]["kind"] = AUTO, LINEAR

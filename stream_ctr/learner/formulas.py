@@ -37,9 +37,13 @@ def table_shape(settings: ModelSettings) -> tuple[int, int]:
     return table_rows(settings.features.bits), WIDTH * len(settings.learner.outcome_names)
 
 
+def within(value: Any, limit: float) -> Any:
+    return np.clip(value, -limit, limit)
+
+
 def proximal_weight(z: Any, root_n: Any, rates: Rates) -> Any:
     """The closed form of McMahan et al. 2013, Algorithm 1, for numbers or arrays."""
-    shrunk = np.minimum(np.maximum(z, -rates.l1), rates.l1) - z
+    shrunk = within(z, rates.l1) - z
     return shrunk / ((rates.beta + root_n) * rates.inverse_alpha + rates.l2)
 
 
@@ -49,7 +53,7 @@ def emphasis(proximal: Any, root_n: Any) -> Any:
     A slot learns faster while it is new, and once its weight shows that it matters. That lets
     alpha be low for the rest: common features with little to say, whose steps are mostly noise.
     """
-    strength = np.minimum(np.abs(proximal), _STRONGEST_WEIGHT)
+    strength = np.abs(within(proximal, _STRONGEST_WEIGHT))
     return 1.0 + _NEW_EMPHASIS / (1.0 + root_n) + _STRONG_EMPHASIS * strength
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import bind, inline, kernel
+from stream_ctr.compiled.jit import bind, compile_as, inline, kernel
 from stream_ctr.compiled.machine import lowest_bit, prefetch, unsigned
 from stream_ctr.config import LearnerSettings
 from stream_ctr.examples import MAX_FEATURES, UNLABELLED, Examples
@@ -29,11 +29,13 @@ from stream_ctr.learner.formulas import (
     proximal_weight,
     served_weights,
     weight,
+    within,
 )
 from stream_ctr.learner.frozen import Frozen, Slots, Weights, predict_one
 from stream_ctr.learner.logit import softmax, to_fixed, to_logit
 from stream_ctr.learner.sampling import PLACE, TRIM, chance_in_sample, is_sampled, note_example
 
+compile_as(within, lambda value, limit: min(max(value, -limit), limit))  # with no tests for NaN
 inline(proximal_weight)
 inline(emphasis)
 inline(weight)

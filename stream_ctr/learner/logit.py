@@ -4,16 +4,20 @@ import math
 from typing import Any
 
 from stream_ctr.compiled.jit import inline
+from stream_ctr.compiled.machine import float_bits
 
 LARGEST_LOGIT = 35.0  # beyond it, a probability would round to 1
 SUREST = 1 - 2.0**-51  # so that a sum of probabilities never rounds to 1 either
 _UNITS = 2.0**36
+_ROUNDER = 1.5 * 2.0**52 / _UNITS  # added to a term, it leaves the term's units in the low bits
 _LARGEST_TERM = 2.0**13  # the most features that an example may have still sum within 63 bits
 
 
 @inline
 def to_fixed(term: float) -> int:
-    return int(min(max(term, -_LARGEST_TERM), _LARGEST_TERM) * _UNITS)
+    return float_bits(min(max(term, -_LARGEST_TERM), _LARGEST_TERM) + _ROUNDER) - float_bits(
+        _ROUNDER
+    )
 
 
 @inline
