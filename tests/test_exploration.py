@@ -10,8 +10,9 @@ from numba.core import event
 
 from benchmarks import exploration
 from stream_ctr import RequestError, Scorer
-from stream_ctr.scoring.exploration import levels_of, no_evidence, set_levels
+from stream_ctr.learner.formulas import Rates
 from stream_ctr.scoring.mirror import Mirror
+from stream_ctr.scoring.tables import Patch, Tables
 from tests.events import impression
 from tests.logs import cli
 from tests.store_tools import ITEMS, USER, exit_code, forked, teaching, wait_until
@@ -142,13 +143,12 @@ def test_a_version_that_a_call_holds_keeps_its_evidence():
     mirror.close()
 
 
-def test_neighbouring_slots_keep_their_own_levels():
+def test_a_level_is_the_scale_of_n_within_bounds():
     rows = np.array([[9, n] for n in (0, 1e-300, 2.0**-5, 1, 1e300)])
-    assert levels_of(rows).tolist() == [0, 0, 1, 6, 15]
-    evidence = no_evidence(5)
-    set_levels(evidence, np.arange(5, dtype=np.uint32), levels_of(rows[::-1]))
-    set_levels(evidence, np.array([0, 3], np.uint32), np.array([2, 3], np.uint8))
-    assert evidence.tolist() == [0x62, 0x31, 0x00]
+    tables, slots = Tables(np.zeros((1, 5), "f4"), np.zeros(5, "u1")), np.arange(5, dtype="u4")
+    rows.flags.writeable = slots.flags.writeable = False  # as a frame's are, so nothing is compiled
+    tables.apply(Patch(slots, rows, Rates(1.0, 1.0, 1.0, 1.0)))
+    assert tables.evidence.tolist() == [0, 0, 1, 6, 15]
 
 
 @pytest.mark.parametrize(

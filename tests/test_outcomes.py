@@ -149,6 +149,8 @@ def test_the_service_gives_the_librarys_outcomes_and_values(trained, scorer):
         ({"worth": [1, 2, 3]}, "by outcome"),
         ({"worth": {"cart": "1"}}, "finite number"),
         ({"bids": [1, 2]}, "each of the 3 items"),
+        ({"bids": [1, True, 2]}, "finite number"),
+        ({"worth": {"cart": (0.5, np.True_, 2)}}, "finite number"),
         ({"bids": [1, None, 2]}, "finite number"),
         ({"bids": [1, [2], 3]}, "finite number"),
         ({"bids": [1, float("inf"), 3]}, "finite number"),

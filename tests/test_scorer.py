@@ -77,6 +77,15 @@ def test_ties_stay_in_the_order_given(scorer):
     assert [one.index for one in scorer.rank(USER, items, k=3)] == order[:3]
 
 
+@pytest.mark.parametrize("k", [1, 10, 64, 65, None])
+def test_the_best_few_are_the_start_of_the_whole_order(scorer, k):
+    bids = np.random.default_rng(0).integers(40, size=300)
+    for given in (bids, np.sort(bids), np.sort(bids)[::-1]):
+        order = sorted(range(300), key=lambda index, given=given: -given[index])
+        ranked = scorer.rank(USER, ITEMS[:1] * 300, k, bids=given)
+        assert [one.index for one in ranked] == order[:k]
+
+
 @pytest.mark.parametrize(("k", "count"), [(0, 0), (1, 1), (np.int64(2), 2), (5, 4), (10**30, 4)])
 def test_k_takes_the_best(scorer, k, count):
     assert scorer.rank(USER, ITEMS, k) == scorer.rank(USER, ITEMS)[:count]

@@ -17,6 +17,13 @@ FEATURES = {
     "ignore": {"fields": {"context.geo": {"kind": "ignore"}}},
     "missing": {"fields": {"item.price": {"missing": True}, "context.geo": {"missing": True}}},
     "no crosses": {"crosses": []},
+    "context crosses": {
+        "crosses": [
+            ["context.geo", "context.user"],
+            ["context", "item.tags"],
+            ["context.geo", "item"],
+        ]
+    },
     "named crosses": {"crosses": [["context.geo", "item.tags"], ["item.id", "item.price"]]},
 }
 
@@ -55,6 +62,28 @@ def test_scores_are_the_learners_own_predictions_in_the_first_position(features,
                     teacher.model.table[:] = table
                 # Served weights are float32.
                 assert scorer.score(context, items) == pytest.approx(predictions, rel=1e-6)
+
+
+def test_a_score_does_not_depend_on_the_other_items():
+    """Among them are repeats, more values than are remembered, and one near the features' limit."""
+    chance = random.Random(0)
+    with teaching("store.db", features={**SMALL, **FEATURES["linear"]}) as teacher:
+        events = [
+            impression("i", context=some_context(chance), item=some_item(chance))
+            for _ in range(300)
+        ]
+        teacher.learn(events, [chance.random() < 0.3 for _ in events])
+        teacher.commit()
+    context = some_context(chance)
+    items = [
+        {**some_item(chance), "id": chance.randrange(9000), "price": chance.uniform(20, 40)}
+        for _ in range(6000)
+    ]
+    with Scorer.open("store.db") as scorer:
+        alone = [scorer.score(context, [item]).item() for item in items]
+        assert scorer.score(context, items).tolist() == alone
+        beside_a_large_one = scorer.score(context, [*items[:50], {"tags": ["red"] * 1900}])
+        assert beside_a_large_one[:50] == pytest.approx(alone[:50], rel=1e-12)
 
 
 def test_equal_items_that_were_always_shown_in_different_positions_score_alike():

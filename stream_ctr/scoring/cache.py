@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_ctr.scoring.served import Served, Tables
+from stream_ctr.scoring.served import Served
+from stream_ctr.scoring.tables import Tables
 from stream_ctr.store.frames import Sections, damage_reported, decode_frame, encode_frame
 from stream_ctr.store.serving import Serving
 from stream_ctr.store.state import parse_state, state_sections

@@ -1,13 +1,14 @@
 """The buffers in which one call at a time is scored."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.compiled.jit import bind
 from stream_ctr.errors import RequestError, TooLargeError
+from stream_ctr.examples import MAX_FEATURES
 from stream_ctr.features import problems
 from stream_ctr.features.census import field_names
 from stream_ctr.features.hashing import PADDING
@@ -16,20 +17,26 @@ from stream_ctr.features.plan import MUTED, make_plan, rule_names
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.slots import ROOM
 from stream_ctr.features.workspace import FIRST_STAND_IN, forget_members, make_workspace
-from stream_ctr.learner.frozen import Floats, Weights
-from stream_ctr.scoring.exploration import Evidence
-from stream_ctr.scoring.kernel import measure_doubts, score_request
+from stream_ctr.learner.frozen import Floats
+from stream_ctr.scoring.kernel import (
+    PART,
+    RECENT_BITS,
+    Buffers,
+    Parameters,
+    measure_doubts,
+    score_request,
+)
 from stream_ctr.scoring.naming import Traced
 from stream_ctr.scoring.requests import OPTION_CAPTURES, WITH_OPTIONS
+from stream_ctr.scoring.tables import Evidence
 from stream_ctr.scoring.vocabulary import NOTHING_AMISS, FieldCheck, Vocabulary
 
 _SMALLEST_BYTES = 1 << 18
 _REMEMBERED_CHECKS = 4096
 
-Parameters = tuple[Weights, float, float, int]  # with two feature values and a position
 
-
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     scores: NDArray[np.float64]
     check: FieldCheck
     option_starts: list[int]  # where each option's value is in the request, or 0
@@ -43,21 +50,21 @@ class Desk:
         self._vocabulary = vocabulary
         self._plan = plan = make_plan(vocabulary.features, WITH_OPTIONS)
         self._work = make_workspace(plan, self.capacity, problems.MAX_REQUEST_ITEMS)
-        self._data = data = np.empty(2 * self.capacity + 3 * PADDING, np.uint8)
-        self._request = data.data
-        self._scores = np.empty(problems.MAX_REQUEST_ITEMS)
-        self._option_starts = self._work.captures[0, OPTION_CAPTURES].data
-        self._is_crowded = False
-        self._chances = np.empty((problems.MAX_REQUEST_ITEMS, len(vocabulary.outcomes)))
-        self._buffers: tuple[Any, ...] = (
-            self._scores,
-            self._chances,
-            data,
+        self._buffers = Buffers(
+            np.empty(2 * self.capacity + 3 * PADDING, np.uint8),
+            np.empty(problems.MAX_REQUEST_ITEMS),
+            np.empty((problems.MAX_REQUEST_ITEMS, len(vocabulary.outcomes))),
             np.empty((2, ROOM), np.uint32),
             np.empty((2, ROOM)),
-            plan,
-            self._work,
+            np.empty((plan.layout["groups"][0], MAX_FEATURES), np.int64),
+            np.empty(len(self._work.atoms), PART),
+            np.empty(len(self._work.atoms), np.int32),
+            np.zeros(1 << RECENT_BITS, np.int32),
         )
+        self._request = self._buffers.data.data
+        self._option_starts = self._work.captures[0, OPTION_CAPTURES].data
+        self._has_outcomes = len(vocabulary.outcomes) > 1
+        self._is_crowded = False
         self._checks: dict[int, FieldCheck] = {}
         self._kernel, self._measure_doubts = bind(score_request), bind(measure_doubts)
 
@@ -65,9 +72,9 @@ class Desk:
         if self._is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
             forget_members(self._work, self._plan)
             self._checks.clear()
-        size = len(request)
+        size, buffers = len(request), self._buffers
         self._request[:size] = request
-        arguments: tuple[Any, ...] = size, most_items, *parameters, *self._buffers
+        arguments = size, most_items, parameters, buffers, self._plan, self._work
         problem, items, fields, self._is_crowded = self._kernel(*arguments)
         check = self._checks.get(fields) if items else NOTHING_AMISS
         if check is None and not problem:
@@ -83,8 +90,8 @@ class Desk:
             raise RequestError(
                 f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
             )
-        chances = self._chances[:items].T.copy() if len(self._vocabulary.outcomes) > 1 else None
-        return Result(self._scores[:items].copy(), check, self._option_starts.tolist(), chances)
+        chances = buffers.chances[:items].T.copy() if self._has_outcomes else None
+        return Result(buffers.scores[:items].copy(), check, self._option_starts.tolist(), chances)
 
     def doubts(self, items: int, evidence: Evidence, deviations: Floats) -> Floats:
         """Of the items that were just scored."""
@@ -99,10 +106,10 @@ class Desk:
         made, sightings = trace_first_item(
             position, slots, np.empty(ROOM), seen, origins, plan, work
         )
-        features = self._vocabulary.features
+        features, data = self._vocabulary.features, self._buffers.data
         names = dict(enumerate(rule_names(features, REQUEST), FIRST_STAND_IN))
         names |= field_names(work, plan, REQUEST)
-        return Traced(features, self._data, slots[:made], seen[:sightings], origins[:made], names)
+        return Traced(features, data, slots[:made], seen[:sightings], origins[:made], names)
 
     def _check_fields(self, items: int) -> FieldCheck:
         """Also mutes unknown fields, whose slots would hold other features' weights."""

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 from stream_ctr.errors import ConfigError, CorruptModelError, ModelNotFoundError, StreamCtrError
 from stream_ctr.scoring.cache import read_cache, write_cache
-from stream_ctr.scoring.served import Draft, Patch, Served, Tables
+from stream_ctr.scoring.served import Draft, Served
+from stream_ctr.scoring.tables import Patch, Tables
 from stream_ctr.store import open_store
 from stream_ctr.store.catalog import choose_model, load_model, split_name, version_name
 from stream_ctr.store.frames import damage_reported

@@ -1,7 +1,8 @@
 """Puts scored items in order: by their chance of a click, or by their expected value."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,11 +12,14 @@ from stream_ctr.errors import RequestError
 from stream_ctr.learner.frozen import Floats
 from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.exploration import draw_odds_factors
+from stream_ctr.scoring.kernel import pick_best
 
 _LARGEST_AMOUNT = 1e100  # so that no product of two overflows
+_MOST_PICKED = 64  # for more than these, sorting all is faster
 
 
-class Order(NamedTuple):
+@dataclass(slots=True)
+class Order:
     indexes: NDArray[np.intp]  # best first
     values: Floats  # of all the items: the scores themselves, unless exploring or given amounts
 
@@ -38,10 +42,19 @@ def put_in_order(
         values = _expected_worth(outcome_chances(result, outcomes), worth, len(scores))
     if bids is not None:
         values = values * _amounts(bids, len(scores), "bids")
-    indexes = (-values).argsort(kind="stable")
-    if min_score is not None:
-        indexes = indexes[scores[indexes] >= min_score]
-    return Order(indexes[:k], values)
+    if min_score is None:
+        return Order(_best_first(values, k), values)
+    allowed = np.flatnonzero(scores >= min_score)
+    return Order(allowed[_best_first(values[allowed], k)], values)
+
+
+def _best_first(values: Floats, k: int | None) -> NDArray[np.intp]:
+    count = len(values) if k is None else min(k, len(values))
+    if not 0 < count <= _MOST_PICKED:
+        return (-values).argsort(kind="stable")[:count]
+    best = np.empty(count, np.intp)
+    pick_best(values, best)
+    return best
 
 
 def outcome_chances(result: Result, outcomes: Sequence[str]) -> dict[str, Floats]:
@@ -55,7 +68,7 @@ def _plausible(result: Result, strength: float, seed: int | None) -> Result:
     factors = draw_odds_factors(result.doubts, strength, seed)
     gains = factors / (1 - result.scores + result.scores * factors)
     chances = None if result.chances is None else result.chances * gains
-    return result._replace(scores=result.scores * gains, chances=chances)
+    return replace(result, scores=result.scores * gains, chances=chances)
 
 
 def _expected_worth(chances: dict[str, Floats], worth: Any, items: int) -> Floats:
@@ -75,7 +88,8 @@ def _amounts(given: Any, items: int, where: str) -> Floats:
     try:
         amounts = np.asarray(given)
         # Decimals and huge integers come as objects.
-        if amounts.dtype.kind in "iufO" and amounts.shape in ((), (items,)):
+        is_numeric = amounts.dtype.kind in "iufO" and not _has_booleans(given)
+        if is_numeric and amounts.shape in ((), (items,)):
             amounts = amounts.astype(np.float64)
             if (np.abs(amounts) <= _LARGEST_AMOUNT).all():
                 return amounts
@@ -86,3 +100,10 @@ def _amounts(given: Any, items: int, where: str) -> Floats:
         f"{items:,} items.",
         where,
     )
+
+
+def _has_booleans(given: Any) -> bool:
+    """Among numbers, NumPy would take them for 0 and 1."""
+    if isinstance(given, np.ndarray) and given.dtype.kind != "O":
+        return False
+    return isinstance(given, Iterable) and not {bool, np.bool_}.isdisjoint(map(type, given))

@@ -6,7 +6,6 @@ import time
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -138,12 +137,11 @@ class Scorer:
         request = to_json({"context": context, "items": candidates})
         result, seconds = self._score(served, request, True, explores=strength > 0)
         names = served.vocabulary.outcomes
-        order, values = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
+        order = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
         self._count(served, request, result, seconds)
-        indexes, scores = order.tolist(), result.scores.take(order).tolist()
-        worths = scores if values is result.scores else values[order].tolist()
-        chosen = map(candidates.__getitem__, indexes)
-        return list(map(Ranked, indexes, scores, chosen, repeat(served.version), worths))
+        scores, values, version = result.scores.data, order.values.data, served.version
+        best = order.indexes.tolist()
+        return [Ranked(at, scores[at], candidates[at], version, values[at]) for at in best]
 
     def outcomes(
         self, context: Fields | None, items: Iterable[Fields]

@@ -2,55 +2,21 @@
 
 from collections import deque
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
-
-from stream_ctr.config import suggest
+from stream_ctr.config import FeatureSettings, suggest
 from stream_ctr.errors import RequestError
 from stream_ctr.features.problems import MAX_REQUEST_ITEMS
-from stream_ctr.learner.formulas import WIDTH, Rates, feature_values, served_weights, table_rows
-from stream_ctr.learner.frozen import Frozen, Slots, Weights
-from stream_ctr.scoring.desk import Desk, Parameters, Result
+from stream_ctr.learner.formulas import WIDTH, Rates, feature_values
+from stream_ctr.learner.frozen import Frozen
+from stream_ctr.scoring.desk import Desk, Result
 from stream_ctr.scoring.explanation import Explanation, explain
-from stream_ctr.scoring.exploration import (
-    Evidence,
-    Levels,
-    level_deviations,
-    levels_of,
-    no_evidence,
-    set_levels,
-)
+from stream_ctr.scoring.exploration import level_deviations
+from stream_ctr.scoring.kernel import Parameters
 from stream_ctr.scoring.requests import EXPLORE_OPTION
+from stream_ctr.scoring.tables import Patch, Tables, weights_shape
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.frames import Frame
 from stream_ctr.store.state import State, parse_state, read_weights
-
-Patch = tuple[Slots, Weights, Levels]
-
-
-class Tables(NamedTuple):
-    """All that a scorer keeps of each slot."""
-
-    weights: Weights
-    evidence: Evidence
-
-    @classmethod
-    def empty(cls, state: State) -> "Tables":
-        shape = weights_shape(state)
-        return cls(np.zeros(shape, np.float32), no_evidence(shape[1]))
-
-    def copy(self) -> "Tables":
-        return Tables(self.weights.copy(), self.evidence.copy())
-
-    def apply(self, patch: Patch) -> None:
-        slots, weights, levels = patch
-        self.weights[:, slots] = weights
-        set_levels(self.evidence, slots, levels)
-
-
-def weights_shape(state: State) -> tuple[int, int]:
-    return len(state.settings.learner.outcome_names), table_rows(state.settings.features.bits)
 
 
 class Draft:
@@ -66,11 +32,7 @@ class Draft:
         self.patch(frame)
 
     def patch(self, frame: Frame) -> Patch:
-        slots, rows = read_weights(frame, WIDTH * len(self.tables.weights))
-        values = served_weights(rows, self._rates)
-        if not np.isfinite(values).all():
-            raise ValueError("a weight is out of range")
-        patch = slots.copy(), values, levels_of(rows)
+        patch = Patch(*read_weights(frame, WIDTH * len(self.tables.weights)), self._rates)
         self.tables.apply(patch)
         self.version, self._latest = frame.version, frame.sections.get("state", self._latest)
         return patch
@@ -89,7 +51,8 @@ class Served:
             raise ValueError("the weights do not fit the settings")
         self.version, self.state, self.weights, self.tables = version, state, weights, tables
         self.frozen = Frozen(weights, *feature_values(*state.warm_up))
-        self._parameters: Parameters = (*self.frozen, state.reference_position)
+        is_additive = _is_additive(state.settings.features)
+        self._parameters = Parameters(*self.frozen, state.reference_position, is_additive)
         self._uncertainty = tables.evidence, level_deviations(self.frozen.plain_value)
         self.vocabulary = Vocabulary.of(state)
         self._desks: deque[Desk] = deque()
@@ -104,7 +67,7 @@ class Served:
         try:
             result = desk.score(request, most_items, self._parameters)
             if explores or result.option_starts[EXPLORE_OPTION]:
-                return result._replace(doubts=desk.doubts(len(result.scores), *self._uncertainty))
+                result.doubts = desk.doubts(len(result.scores), *self._uncertainty)
             return result
         finally:
             self._desks.append(desk)
@@ -114,8 +77,9 @@ class Served:
         model = self.of_outcome(outcome)
         desk, position = self._take_desk(len(request)), self.state.reference_position
         try:
-            scores, check, *_ = desk.score(request, 1, self._parameters)
-            why = explain(desk.trace(position), model, scores.item(), check, position, self.version)
+            result = desk.score(request, 1, self._parameters)
+            score, check = result.scores.item(), result.check
+            why = explain(desk.trace(position), model, score, check, position, self.version)
         finally:
             self._desks.append(desk)
         names = self.vocabulary.outcomes
@@ -136,3 +100,12 @@ class Served:
         except IndexError:
             return Desk(self.vocabulary, size)
         return desk if desk.capacity >= size else Desk(self.vocabulary, size)
+
+
+def _is_additive(features: FeatureSettings) -> bool:
+    """Trees, features for missing fields and crosses within the item need all its values at once."""
+    return not (
+        features.forest
+        or any(field.missing for field in features.fields.values())
+        or any(all(name.startswith("item") for name in pair) for pair in features.crosses)
+    )

@@ -5,6 +5,7 @@ import logging
 from numba.core import event
 
 from stream_ctr.scoring.kernel import score_request
+from stream_ctr.scoring.ordering import put_in_order
 from stream_ctr.scoring.served import Served
 
 logger = logging.getLogger(__name__)
@@ -23,4 +24,4 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 def warm_up(served: Served) -> None:
     with event.install_listener("numba:compile", _Announcer()):
-        served.score(b'{"items":[{}]}', explores=True)
+        put_in_order(served.score(b'{"items":[{}]}', explores=True), served.vocabulary.outcomes)
