@@ -13,7 +13,8 @@ import polars as pl
 import pytest
 from river import checks, datasets, evaluate, metrics, preprocessing
 
-from stream_ctr import ConfigError, FTRLClassifier, RequestError, Scorer, estimator
+from stream_ctr import ConfigError, FTRLClassifier, RequestError, Scorer
+from stream_ctr.estimator import classifier
 from tests.logs import cli_json, learn, write_table
 
 ITEM = ["sku", "Price"]
@@ -48,7 +49,7 @@ def replayed(examples, store, item=ITEM, name="rows.csv"):
 def test_it_passes_rivers_checks_and_its_own_example():
     assert not FTRLClassifier()._unit_test_skips()
     checks.check_estimator(FTRLClassifier(bits=12))
-    failed, attempted = doctest.testmod(estimator)
+    failed, attempted = doctest.testmod(classifier)
     assert attempted and not failed
 
 

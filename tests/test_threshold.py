@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_ctr.analysis.cutoffs import Goal, choose, confusion
+from stream_ctr.analysis.evaluation.cutoffs import Goal, choose, confusion
 from stream_ctr.errors import ConfigError, InputError
 from tests.events import traffic
 from tests.logs import cli, cli_json, write_text

@@ -12,9 +12,9 @@ import pytest
 
 from stream_ctr import ConfigError, ModelNotFoundError, Scorer
 from stream_ctr.analysis.dataset import load_dataset
+from stream_ctr.analysis.explanation.served import load_served
 from stream_ctr.analysis.reading import Logs
 from stream_ctr.analysis.trees.study import Wanted
-from stream_ctr.analysis.weights import load_served
 from stream_ctr.config import Config
 from stream_ctr.errors import InputError
 from stream_ctr.features.plan import make_plan

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_ctr.analysis import tuning
 from stream_ctr.analysis.intervals import mean_interval
+from stream_ctr.analysis.tuning import study as tuning
 from stream_ctr.errors import ConfigError, InputError
 from tests.logs import cli, cli_json, labelled_rows, write_table, write_text
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from stream_ctr import ConfigError, Scorer
-from stream_ctr.analysis import feature_counts, weights
+from stream_ctr.analysis.explanation import feature_counts, weights
 from tests.events import write_log
 from tests.logs import cli, cli_json, learn
 

@@ -1,1 +1,1 @@
-"""Looks at events and models without training."""
+"""Studies of logs and models: a package for each command or pair, and here what they share."""

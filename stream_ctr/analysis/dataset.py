@@ -77,6 +77,11 @@ class Dataset:
         return slices
 
 
+def time_order(times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The order of a `Dataset`: that of the logs, unless every row has a time."""
+    return np.arange(len(times)) if (times == NO_TIME).any() else times.argsort(kind="stable")
+
+
 def load_dataset(
     logs: Logs,
     settings: ModelSettings,
@@ -102,9 +107,9 @@ def load_dataset(
             f"Only the first {len(dataset):,} examples are used, which fill {MOST_BYTES >> 30} GB."
         )
         logger.warning("%s", read["warnings"][-1])
-    times = dataset.examples.rows["ts"]
-    if (times != NO_TIME).all() and (times[1:] < times[:-1]).any():
-        dataset = dataset.take(times.argsort(kind="stable"))
+    order = time_order(dataset.examples.rows["ts"])
+    if (order[1:] < order[:-1]).any():
+        dataset = dataset.take(order)
     return dataset, read | {"examples": len(dataset), "positives": int(dataset.labels.sum())}
 
 

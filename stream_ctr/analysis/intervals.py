@@ -3,6 +3,7 @@
 Rows of one page, visit or burst are alike, so the units of chance are runs of consecutive rows.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,16 +85,23 @@ def _tally(probabilities: Floats, labels: NDArray[np.int8]) -> tuple[Floats, Flo
 
 def _bootstrap(tallies: Floats, seed: int) -> Floats:
     """The low and high ends, for each model and their difference, of each figure."""
-    runs = tallies.shape[1]
-    draws = np.random.default_rng(seed).multinomial(runs, np.full(runs, 1 / runs), _RESAMPLES)
-    totals: Any = draws.astype(np.float64) @ tallies
-    resampled = _with_difference(
-        np.array(
-            [
-                [_figures(Metrics(row[:2], row[2:].reshape(-1, 2))) for row in model]
-                for model in totals
-            ]
-        )
-    )
+    from scipy.stats import DegenerateDataWarning, bootstrap
+
+    runs = np.arange(tallies.shape[1])
+
+    def figures_of(drawn: NDArray[np.int64]) -> Floats:
+        totals = np.bincount(drawn, minlength=len(runs)).astype(np.float64) @ tallies
+        metrics = (Metrics(row[:2], row[2:].reshape(-1, 2)) for row in totals)
+        return _with_difference(np.array([*map(_figures, metrics)])).ravel()
+
     # NaN if any resample lacks a label: with so few of it, an interval would promise too much.
-    return np.quantile(resampled, ((1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2), axis=1)
+    with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):
+        found = bootstrap(
+            (runs,),
+            figures_of,
+            n_resamples=_RESAMPLES,
+            confidence_level=CONFIDENCE,
+            method="percentile",
+            rng=seed,
+        )
+    return np.reshape(found.confidence_interval, (2, -1, len(FIGURES)))

@@ -1,7 +1,8 @@
 """Reads logs exactly as a replay does, for a study that leaves every store alone."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from stream_ctr.backfill.file_log import open_files
@@ -15,6 +16,8 @@ from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
 
+Show = Callable[[float, str], None]  # the share of a study that is done, and what is going on
+
 
 class Logs(NamedTuple):
     """The files, and the config that says how to read them."""
@@ -23,6 +26,33 @@ class Logs(NamedTuple):
     impressions: Sequence[str]
     clicks: Sequence[str]
     on_progress: OnProgress | None = None
+
+    def changed(self, **settings: Any) -> "Logs":
+        return self._replace(config=self.config.model_copy(update=settings))
+
+    def again(self) -> "Logs":
+        """For a further reading, which must not write the rejects a second time."""
+        return self.changed(rejects=None)
+
+
+@contextmanager
+def saying_things_once() -> Iterator[None]:
+    """Each reading of the same logs would repeat their warnings."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    handlers = logging.getLogger().handlers[:1]
+    for handler in handlers:
+        handler.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_new)
 
 
 class _Run(Run):

@@ -32,8 +32,8 @@ def check(
     if numbers and not write_config:
         raise ConfigError("--numbers goes with --write-config FILE.toml.")
     output = write_config and OutputFile(write_config, overwrite)
-    from stream_ctr.analysis.check import check_files, check_topics
-    from stream_ctr.analysis.starter import starter_config
+    from stream_ctr.analysis.check.starter import starter_config
+    from stream_ctr.analysis.check.study import check_files, check_topics
 
     checked = (
         check_files(settings, logs, flags.clicks or (), rows)

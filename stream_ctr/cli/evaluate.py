@@ -27,14 +27,14 @@ def evaluate(
 ) -> None:
     """Judge a model, or compare two, on logs that they have not learned."""
     with studying(flags, logs) as (studied, _):
-        from stream_ctr.analysis import evaluation
-        from stream_ctr.analysis.subjects import own_subject, stored_subject
+        from stream_ctr.analysis.evaluation.study import evaluate
+        from stream_ctr.analysis.evaluation.subjects import own_subject, stored_subject
 
         settings = flags.settings
         with flags.open_store(may_be_new=not (settings.store or against)) as store:
             subjects = own_subject(store, settings, as_served=not settings.model)
             subjects += [stored_subject(store, against, settings)] if against else []
-        result = evaluation.evaluate(studied, subjects, by, seed, include_learned=include_learned)
+        result = evaluate(studied, subjects, by, seed, include_learned=include_learned)
     flags.print(result, _lines(result))
 
 

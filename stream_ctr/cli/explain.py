@@ -48,8 +48,8 @@ def explain(
         {"context": shown_to, "item": _fields("--item", text)} for text in item or () if not logs
     ]
     address = flags.store_address()
-    from stream_ctr.analysis.impressions import find_impressions
-    from stream_ctr.analysis.weights import load_served
+    from stream_ctr.analysis.explanation.impressions import find_impressions
+    from stream_ctr.analysis.explanation.served import load_served
     from stream_ctr.features.to_json import to_json
 
     served = load_served(address, flags.settings.model)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stream_ctr.errors import ConfigError
+from stream_ctr.text import printable
 
 _LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
 
@@ -59,11 +60,6 @@ def print_last_words(message: str, *, is_failure: bool = True) -> None:
     level = logging.ERROR if is_failure else logging.INFO
     record = logging.LogRecord("stream_ctr", level, "", 0, message, None, None)
     _write(record, "error: " if is_failure else "")
-
-
-def printable(text: str) -> str:
-    """Events can put anything in a name, even terminal escapes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def start_logging() -> None:

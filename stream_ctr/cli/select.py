@@ -5,7 +5,7 @@ from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import switch
 from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
-from stream_ctr.cli.output import columns, printable
+from stream_ctr.cli.output import columns
 from stream_ctr.cli.studies import studying
 from stream_ctr.errors import InputError
 
@@ -55,7 +55,7 @@ def _evidence(report: dict[str, Any]) -> Iterator[str]:
     rows = [("field", *shown, "verdict")]
     for entry in entries:
         figures = ("" if entry[m] is None else format(entry[m], _MEASURES[m]) for m in shown)
-        rows.append((printable(entry["field"])[:60], *figures, entry["verdict"]))
+        rows.append((entry["field"][:60], *figures, entry["verdict"]))
     yield from columns(rows, "<" + ">" * len(shown) + "<")
     if report["hint"]:
         yield report["hint"]

@@ -2,7 +2,6 @@ import logging
 import math
 import os
 import shlex
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,14 +17,11 @@ from stream_ctr.errors import ConfigError, StoppedError
 
 if TYPE_CHECKING:
     from stream_ctr.simulation import Traffic
-    from stream_ctr.simulation.outlets import Outlet
-    from stream_ctr.simulation.pacing import Chunk
     from stream_ctr.training.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
 _EVENTS_FOR_FILES = 100_000
-_PROGRESS_SECONDS = 10
 
 
 @takes(*shared.TOPICS)
@@ -94,9 +90,10 @@ def _write(
 ) -> dict[str, Any]:
     from stream_ctr.simulation.outlets import log_paths, to_logs
     from stream_ctr.simulation.pacing import in_simulated_time
+    from stream_ctr.simulation.sending import send
 
     with to_logs(folder, overwrite=overwrite) as outlet:
-        counts = _send(traffic, in_simulated_time(traffic, events, rate), outlet, runtime)
+        counts = send(traffic, in_simulated_time(traffic, events, rate), outlet, runtime)
     del counts["clicks_sent_early"]  # a file has no "now"
     impressions, clicks = map(str, log_paths(folder))
     command = shlex.join(["stream-ctr", "replay", impressions, "--clicks", clicks])
@@ -113,12 +110,13 @@ def _publish(
 ) -> dict[str, Any]:
     from stream_ctr.simulation.outlets import to_kafka
     from stream_ctr.simulation.pacing import in_real_time
+    from stream_ctr.simulation.sending import send
 
     settings, command = flags.settings.kafka, _train_command(flags, traffic.median_delay_ms)
     with to_kafka(settings, partitions=partitions) as outlet:
         logger.info("Publishing %s impressions a second. Ctrl-C stops.", f"{rate:,.10g}")
         logger.info("To learn from them meanwhile: %s", command)
-        counts = _send(traffic, in_real_time(traffic, events, rate), outlet, runtime)
+        counts = send(traffic, in_real_time(traffic, events, rate), outlet, runtime)
     return {
         **counts,
         "impressions_to": settings.impressions_topic,
@@ -142,32 +140,6 @@ def _train_command(flags: Flags, median_delay_ms: float) -> str:
     if window != JoinSettings().window:
         words += ["--window", format_duration(window)]
     return shlex.join(words)
-
-
-def _send(
-    traffic: "Traffic", chunks: "Iterator[Chunk]", outlet: "Outlet", runtime: "Runtime"
-) -> dict[str, int]:
-    from stream_ctr.simulation.pacing import Chunk
-
-    impressions = clicks = 0
-    told_at = time.monotonic()
-    for chunk in chunks:
-        outlet(chunk)
-        impressions, clicks = impressions + len(chunk.impressions), clicks + len(chunk.clicks)
-        if runtime.stopping:
-            break
-        if time.monotonic() - told_at >= _PROGRESS_SECONDS:
-            told_at = time.monotonic()
-            logger.info(f"{traffic.moment:,} impressions and {clicks:,} clicks so far.")
-    # Waiting for these could take hours, and without them the last impressions look unwanted.
-    remaining = traffic.clicks_due()
-    outlet(Chunk([], remaining))
-    return {
-        "impressions": traffic.moment,
-        "duplicates": impressions - traffic.moment,
-        "clicks": clicks + len(remaining),
-        "clicks_sent_early": len(remaining),
-    }
 
 
 def _summary(report: dict[str, Any]) -> Iterator[str]:

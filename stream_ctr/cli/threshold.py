@@ -45,8 +45,8 @@ def threshold(
             "--min-recall 0.9, for example."
         )
     with studying(flags, logs) as (studied, _):
-        from stream_ctr.analysis.cutoffs import Goal, find_threshold
-        from stream_ctr.analysis.subjects import own_subject
+        from stream_ctr.analysis.evaluation.cutoffs import Goal, find_threshold
+        from stream_ctr.analysis.evaluation.subjects import own_subject
 
         with flags.open_store(may_be_new=not flags.settings.store) as store:
             subjects = own_subject(store, flags.settings, as_served=True)

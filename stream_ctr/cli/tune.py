@@ -37,19 +37,9 @@ def tune(
     penalties = _penalties(penalty)
     output = write_config and OutputFile(write_config, overwrite)
     with studying(flags, logs) as (studied, show):
-        from stream_ctr.analysis import tuning
-        from stream_ctr.analysis.dataset import load_dataset
+        from stream_ctr.analysis.tuning.study import tune
 
-        dataset, read = load_dataset(studied, flags.settings, most_rows=rows)
-        result = read | tuning.tune(
-            dataset,
-            flags.settings,
-            penalties,
-            trials,
-            seed,
-            exhaustive=exhaustive,
-            on_progress=lambda share: show(share, "Trying settings"),
-        )
+        result = tune(studied, penalties, trials, seed, show, exhaustive=exhaustive, most_rows=rows)
     lines = [*_table(result), "", *_verdict(result), ""]
     if output:
         output.write_text(_tuned_config(flags.settings, result))
@@ -60,7 +50,7 @@ def tune(
 
 
 def _penalties(given: list[str] | None) -> list[str]:
-    from stream_ctr.analysis.search_space import PENALTIES
+    from stream_ctr.analysis.tuning.search_space import PENALTIES
     from stream_ctr.config import suggest
 
     names = listed(given)

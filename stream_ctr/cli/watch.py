@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stream_ctr.cli.figures import figure_lines, figure_rows
-from stream_ctr.cli.output import print_result, printable
+from stream_ctr.cli.output import print_result
+from stream_ctr.text import printable
 
 _INTERVAL_SECONDS = 1.0
 _STYLES = {"Alert": "yellow", "Not served": "yellow", "HELD": "bold red", "STORE": "bold red"}

@@ -26,7 +26,8 @@ def weights(
     A model keeps only hashes, so the names come from the logs.
     """
     with studying(flags, logs) as (studied, _):
-        from stream_ctr.analysis.weights import load_served, named_weights
+        from stream_ctr.analysis.explanation.served import load_served
+        from stream_ctr.analysis.explanation.weights import named_weights
 
         found = named_weights(
             load_served(flags.store_address(), flags.settings.model),

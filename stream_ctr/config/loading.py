@@ -1,7 +1,6 @@
 """Reads settings from a file, from variables and from flags, and words what is wrong with them."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,22 +30,28 @@ def load_config(
 
     `spellings` has the flag or variable that each override came from, for errors to name.
     """
+    document = _read(path) if path else {}
+    _lay_kafka_variables(document, os.environ)
+    for name, value in overrides.items():
+        if value is not None:
+            section, _, key = name.rpartition(".")
+            (document.setdefault(section, {}) if section else document)[key] = value
+    return validate(document, "", {**_KAFKA_SPELLINGS, **(spellings or {})})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(
             f"Cannot read the config {path}: {error.strerror}. Check --config."
         ) from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}.") from None
-    if path:
-        _validate(document, f"In {path}: ", {})
-    _lay_kafka_variables(document, os.environ)
-    for name, value in overrides.items():
-        if value is not None:
-            section, _, key = name.rpartition(".")
-            (document.setdefault(section, {}) if section else document)[key] = value
-    return _validate(document, "", {**_KAFKA_SPELLINGS, **(spellings or {})})
+    validate(document, f"In {path}: ", {})
+    return document
 
 
 def _lay_kafka_variables(document: dict[str, Any], environment: Mapping[str, str]) -> None:
@@ -62,7 +67,8 @@ def _lay_kafka_variables(document: dict[str, Any], environment: Mapping[str, str
     document["kafka"] = {k: v for k, v in kept if k.removesuffix("_file") not in beaten} | given
 
 
-def _validate(document: dict[str, Any], origin: str, spellings: Mapping[str, str]) -> Config:
+def validate(document: dict[str, Any], origin: str, spellings: Mapping[str, str]) -> Config:
+    """An error starts with `origin`, and calls each setting by its spelling if it has one."""
     try:
         return Config.model_validate(document)
     except ValidationError as error:

@@ -82,6 +82,10 @@ class FeatureSettings(Section):
             raise ValueError("is not a setting: `stream-ctr trees` makes a model with trees")
         return given
 
+    def uncrossed(self) -> Self:
+        """For a reading that needs the fields alone, in which crosses would only take time."""
+        return self.model_copy(update={"crosses": ()})
+
     def with_forest(self, forest: bytes) -> Self:
         return self.model_copy(update={"forest": forest})
 

@@ -1,10 +1,13 @@
 """The files of a TLS connection, to Kafka or to Redis, and what can be wrong with them."""
 
-import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stream_ctr.errors import ConfigError
+
+if TYPE_CHECKING:
+    import ssl
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,10 @@ class Tls:
     key_password: str | None = field(default=None, repr=False)
     check_hostname: bool = True
 
-    def load(self, server: str) -> ssl.SSLContext:
+    def load(self, server: str) -> "ssl.SSLContext":
         """Read the files. `server` is for messages: the libraries' own name no file."""
+        import ssl  # here, as every command loads the settings
+
         if self.key_file and not self.cert_file:
             raise ConfigError(f"The TLS key for {server} needs its client certificate too.")
         try:
@@ -41,6 +46,8 @@ class Tls:
 
 
 def _reason(error: Exception, if_unparsed: str) -> str:
+    import ssl
+
     is_unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
     return str(error).partition("] ")[2] if is_unreadable else if_unparsed
 

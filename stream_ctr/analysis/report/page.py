@@ -9,6 +9,7 @@ from stream_ctr.analysis.report.studies import Selection, Tuning
 from stream_ctr.analysis.report.study_charts import selection_chart, tuning_charts
 from stream_ctr.config import describe_time
 from stream_ctr.features.forest import read_forest
+from stream_ctr.text import printable
 from stream_ctr.training.stored import StoredModel
 
 
@@ -23,7 +24,7 @@ def render(model: StoredModel, tuning: Tuning | None, selection: Selection | Non
         "number": _number,
         "share": _share,
         "time": _time,
-        "visible": _visible,
+        "visible": printable,
     }
     state, figures = model.state, model.report()
     return templates.get_template("page.html").render(
@@ -61,8 +62,3 @@ def _share(part: int, whole: int) -> str:
 
 def _time(time: int) -> str:
     return describe_time(time).replace("T", " ").replace("Z", " UTC")
-
-
-def _visible(name: str) -> str:
-    """A name may hold control characters, which would vanish or reorder the text around them."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)

@@ -6,7 +6,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from stream_ctr.analysis.search_space import NAMES
+from stream_ctr.analysis.tuning.search_space import NAMES
 from stream_ctr.config import LearnerSettings
 from stream_ctr.errors import ConfigError
 

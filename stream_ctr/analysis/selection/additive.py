@@ -22,6 +22,8 @@ _GRADIENT, _CURVATURE, _SQUARES = range(3)
 _LONGEST_STEP = 1.5  # Newton's method overshoots on rare levels with many clicks
 _LARGEST_LOGIT = 20.0
 
+Singles = NDArray[np.float32]
+
 
 class Assessment(NamedTuple):
     evidence: float
@@ -36,7 +38,8 @@ class Additive:
         self._labels, self._used = labels.astype(np.float32), used.astype(np.float32)
         rate = (labels[used].sum() + 0.5) / (used.sum() + 1)
         self.logits = np.full(len(labels), math.log(rate / (1 - rate)), np.float32)
-        self._refresh()
+        self.residuals, self._curvatures = np.empty((2, len(labels)), np.float32)
+        self._shift(np.zeros(len(labels), np.uint32), np.zeros(1, np.float32), 0.0)
 
     def emptied(self) -> "Additive":
         return Additive(self._labels.astype(np.int8), self._used > 0)
@@ -82,18 +85,20 @@ class Additive:
             self._move(view, -self.effects.pop(view))
 
     def _move(self, view: View, step: Floats) -> None:
-        change = step.astype(np.float32).take(view.codes)
-        if len(view.rows):
-            change = np.bincount(view.rows, change).astype(np.float32)
-        unexplained = self.residuals.sum() - (self._curvatures * change).sum()
+        codes, change = view.codes, step.astype(np.float32)
+        if len(view.rows):  # a list's rows each have a change of their own
+            change = np.bincount(view.rows, change.take(codes)).astype(np.float32)
+            codes = np.arange(len(change), dtype=np.uint32)
+        unexplained = self.residuals.sum() - _weighted_sum(codes, change, self._curvatures)
         bias_step = unexplained / (self._curvatures.sum() + 1e-6)
-        self.logits += change + bias_step.clip(-_LONGEST_STEP, _LONGEST_STEP)
-        self._refresh()
+        self._shift(codes, change, float(np.clip(bias_step, -_LONGEST_STEP, _LONGEST_STEP)))
 
-    def _refresh(self) -> None:
-        chances = probabilities(self.logits)
-        self.residuals = (self._labels - chances) * self._used
-        self._curvatures = chances * (1 - chances) * self._used
+    def _shift(self, codes: Codes, change: Singles, bias_step: float) -> None:
+        """This is most of a search, so it makes no array, and leaves `exp` to NumPy's faster one."""
+        odds_against = self.residuals
+        _shift_logits(codes, change + np.float32(bias_step), self.logits, odds_against)
+        np.exp(odds_against, out=odds_against)
+        _settle(self._labels, self._used, self.residuals, self._curvatures)
 
 
 def probabilities(logits: NDArray[Any]) -> NDArray[Any]:
@@ -102,12 +107,39 @@ def probabilities(logits: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
+def _weighted_sum(codes: Codes, change: Singles, weights: Singles) -> float:
+    total = 0.0
+    for row in range(len(codes)):
+        total += change[codes[row]] * weights[row]
+    return total
+
+
+@kernel
+def _shift_logits(codes: Codes, change: Singles, logits: Singles, negated: Singles) -> None:
+    largest = np.float32(_LARGEST_LOGIT)
+    for row in range(len(codes)):
+        logits[row] += change[codes[row]]
+    for row in range(len(codes)):
+        negated[row] = min(max(-logits[row], -largest), largest)
+
+
+@kernel
+def _settle(labels: Singles, used: Singles, residuals: Singles, curvatures: Singles) -> None:
+    """`residuals` come in as the odds against a click."""
+    one = np.float32(1)
+    for row in range(len(labels)):
+        chance = one / (one + residuals[row])
+        residuals[row] = (labels[row] - chance) * used[row]
+        curvatures[row] = chance * (one - chance) * used[row]
+
+
+@kernel
 def _add_up(
     codes: Codes,
     rows: Codes,
     own: Floats,
-    residuals: NDArray[np.float32],
-    curvatures: NDArray[np.float32],
+    residuals: Singles,
+    curvatures: Singles,
     sums: Floats,
 ) -> None:
     """For each level, as if the view's `own` effects were not in the model."""

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_ctr.analysis.learning import losses
 from stream_ctr.analysis.selection.additive import probabilities
 from stream_ctr.analysis.selection.search import Search, with_fields
-from stream_ctr.analysis.selection.trials import losses, standard_error
+from stream_ctr.analysis.selection.trials import standard_error
 from stream_ctr.analysis.selection.views import Floats, Term
 
 _POINTS = 20

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from stream_ctr.analysis.selection.views import ABSENT, Field
+from stream_ctr.analysis.serials import follows_time
 
 _MOSTLY_MISSING = 0.05  # presence
 _TELLING = 2.0  # the evidence that saves a field which is mostly missing
-_FOLLOWS_TIME = 0.9  # rank correlations
-_SAME_NUMBER = 0.995
+_SAME_NUMBER = 0.995  # rank correlations
 _SAME_ORDER = 0.9995
 _RECURRING = 0.01  # the least share of later values that were seen before
 _ENOUGH_VALUES = 100  # to say that they do not recur
@@ -31,18 +31,11 @@ def _flaw(field: Field, evidence: float) -> str | None:
         return "mostly missing"
     if all(view.codes.min() == view.codes.max() for view in field.alone):
         return "constant"
-    if field.is_serial or _follows_time(field):
+    if field.is_serial or (field.ranks is not None and follows_time(field.ranks[field.ranks != 0])):
         return "a serial number or a time"
     if field.ranks is None and _never_recurs(field) and not _tells_by_presence(field, evidence):
         return "its values do not recur"
     return None
-
-
-def _follows_time(field: Field) -> bool:
-    if field.ranks is None:
-        return False
-    ranks = field.ranks[field.ranks != 0]
-    return len(ranks) > 10 and abs(np.corrcoef(ranks, range(len(ranks)))[0, 1]) > _FOLLOWS_TIME
 
 
 def _never_recurs(field: Field) -> bool:

@@ -91,6 +91,11 @@ def with_fields(terms: Iterable[Term]) -> set[Term]:
     return {part for term in terms if term for part in (term, term[:1], term[-1:])}
 
 
+def sizes(terms: set[Term]) -> dict[str, int]:
+    fields = sum(len(term) == 1 for term in terms)
+    return {"fields": fields, "crosses": len(terms) - fields}
+
+
 def _enter(model: Additive, view: View) -> None:
     model.fit(view)
     model.fit(view)

@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from stream_ctr.analysis.dataset import Dataset
+from stream_ctr.analysis.learning import losses
 from stream_ctr.analysis.selection import trials
 from stream_ctr.analysis.selection.views import Floats, Term
 from stream_ctr.config import ModelSettings
@@ -51,10 +52,10 @@ class Stepwise(NamedTuple):
 
     def _losses(self, terms: set[Term]) -> Floats:
         """Progressive: each row's is from before it was learned."""
-        losses = trials.losses(trials.learn(self.data, terms, self.settings)[1], self.data.labels)
-        return losses[int(_WARM_UP * len(losses)) :]
+        each = losses(trials.learn(self.data, terms, self.settings)[1], self.data.labels)
+        return each[int(_WARM_UP * len(each)) :]
 
 
-def _excess(losses: Floats, others: Floats, errors: float = 1.0) -> float:
+def _excess(ours: Floats, others: Floats, errors: float = 1.0) -> float:
     """How much higher the first loss is than the other, beyond so many standard errors."""
-    return float((losses - others).mean()) - errors * trials.standard_error(losses - others)
+    return float((ours - others).mean()) - errors * trials.standard_error(ours - others)

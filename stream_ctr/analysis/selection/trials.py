@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from stream_ctr.analysis.dataset import Dataset
+from stream_ctr.analysis.learning import losses
 from stream_ctr.analysis.selection.additive import probabilities
 from stream_ctr.analysis.selection.views import Floats, Term
 from stream_ctr.compiled.jit import kernel
@@ -17,16 +18,11 @@ from stream_ctr.examples import MAX_FEATURES, Examples, Records
 from stream_ctr.learner.formulas import WIDTH, table_rows
 from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.ftrl import Learner
-from stream_ctr.learner.metrics import Metrics
 
 POSITION = ("position",)
 _BATCH_SLOTS = 1 << 20
 _SHUFFLES = 5
 _NONE = -1
-
-
-def losses(chances: Floats, labels: NDArray[np.int8]) -> Floats:
-    return Metrics().add(chances, labels).losses
 
 
 def standard_error(differences: Floats) -> float:

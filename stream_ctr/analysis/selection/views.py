@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.analysis.matrix import Column
-from stream_ctr.analysis.selection.serials import is_serial
+from stream_ctr.analysis.serials import is_serial
 
 Term = tuple[str, ...]  # a field, or the two of a cross; empty for what is no candidate
 Codes = NDArray[np.uint32]
@@ -123,8 +123,8 @@ def _view(term: Term, codes: NDArray[Any], rows: Codes = _NO_ROWS) -> View:
 
 
 def _by_value(name: str, column: Column, counts: NDArray[np.int64]) -> View:
-    known = np.unique(column.keys)
-    found = known.searchsorted(column.keys) + 1
+    known, found = np.unique(column.keys, return_inverse=True)
+    found += 1
     if counts.max() <= 1:
         codes = np.full(len(counts), ABSENT)
         codes[column.rows] = found

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.analysis.matrix import field_columns
@@ -65,7 +66,7 @@ class Boosted(NamedTuple):
         logits = np.zeros(len(matrix))
         for owner, rows in self.parts(matrix):
             logits[rows] += _logits(self.boosters[owner], matrix[rows])
-        return np.asarray(1 / (1 + np.exp(-logits.clip(-LARGEST_LOGIT, LARGEST_LOGIT))))
+        return np.asarray(expit(logits.clip(-LARGEST_LOGIT, LARGEST_LOGIT)))
 
     def gain_shares(self) -> dict[str, float]:
         gains: Any = sum(booster.feature_importance("gain") for booster in self.boosters.values())

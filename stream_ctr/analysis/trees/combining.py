@@ -1,7 +1,7 @@
 """Tries the learner with and without leaves, without encoding the logs again for each try."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,9 @@ from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.analysis.trees.boosting import matrix_of
 from stream_ctr.analysis.trees.conversion import NO_LEAF, Converted
 from stream_ctr.analysis.trees.leaf_slots import leaf_slots
-from stream_ctr.config import ModelSettings
+from stream_ctr.compiled.jit import kernel
 from stream_ctr.examples import MAX_FEATURES, Examples
-from stream_ctr.learner.formulas import WARM_UP_EXAMPLES, table_shape
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.formulas import WARM_UP_EXAMPLES
 
 _BATCH_ROWS = 1 << 14
 
@@ -34,10 +33,6 @@ def plain_warm_up(data: Dataset) -> WarmUp:
     return WARM_UP_EXAMPLES, plain + linear, crossed
 
 
-def new_learner(settings: ModelSettings, warm_up: WarmUp = (0, 0, 0)) -> Learner:
-    return Learner(settings.learner, np.zeros(table_shape(settings)), warm_up)
-
-
 class Leafy(NamedTuple):
     """Examples, and the slots of the leaves that they reach."""
 
@@ -45,29 +40,60 @@ class Leafy(NamedTuple):
     slot_of_node: NDArray[np.uint32]
 
     @classmethod
-    def of(cls, data: Dataset, converted: Converted, bits: int) -> "Leafy":
-        batches = []
+    def of(
+        cls, data: Dataset, converted: Converted, bits: int, map_: Callable[..., Any] = map
+    ) -> "Leafy":
+        """`map_` may be a pool's."""
         edges = np.concatenate(([0], data.slot_counts.cumsum(dtype=np.int64)))
         value_edges = np.concatenate(([0], data.examples.rows["linear"].cumsum(dtype=np.int64)))
-        leaves = converted.leaves(matrix_of(data, converted.boosted.inputs))
-        rows, slots, values = data.examples
-        for start in range(0, len(data), _BATCH_ROWS):
+        matrix, (rows, slots, values) = matrix_of(data, converted.boosted.inputs), data.examples
+
+        def batch(start: int) -> tuple[Examples, NDArray[np.int32]]:
             end = min(start + _BATCH_ROWS, len(data))
             own = slots[edges[start] : edges[end]], values[value_edges[start] : value_edges[end]]
-            batches.append((Examples(rows[start:end], *own), leaves[start:end]))
+            return Examples(rows[start:end], *own), converted.leaves(matrix[start:end])
+
+        batches = list(map_(batch, range(0, len(data), _BATCH_ROWS)))
         return cls(batches, leaf_slots(converted.forest, bits))
 
     def examples(self, leaf_value: float) -> Iterator[Examples]:
-        """As the encoder would make them: each row's leaves follow its own linear features."""
-        for (rows, slots, values), leaves in self.batches:
-            sizes = rows["plain"].astype(np.int64) + rows["linear"] + rows["crossed"]
-            # The encoder would reject a row that has no room for its leaves.
-            is_reached = (leaves != NO_LEAF) & (sizes + leaves.shape[1] <= MAX_FEATURES)[:, None]
-            counts, longer = is_reached.sum(axis=1), rows.copy()
-            longer["linear"] += counts
-            places = (sizes.cumsum() - rows["crossed"]).repeat(counts)
+        for plain, leaves in self.batches:
+            slots = np.empty(len(plain.slots) + leaves.size, np.uint32)
+            out = Examples(plain.rows.copy(), slots, np.empty(len(plain.values) + leaves.size))
+            added = _add_leaves(plain, leaves, self.slot_of_node, leaf_value, out)
             yield Examples(
-                longer,
-                np.insert(slots, places, self.slot_of_node[leaves[is_reached]]),
-                np.insert(values, rows["linear"].cumsum().repeat(counts), leaf_value),
+                out.rows, slots[: len(plain.slots) + added], out.values[: len(plain.values) + added]
             )
+
+
+@kernel
+def _add_leaves(
+    plain: Examples,
+    leaves: NDArray[np.int32],
+    slot_of_node: NDArray[np.uint32],
+    leaf_value: float,
+    out: Examples,
+) -> int:
+    """As the encoder would: each row's leaves follow its own linear features. Returns how many."""
+    slot = value = added = 0
+    for index in range(len(plain.rows)):
+        row = out.rows[index]
+        before = np.int64(row["plain"]) + row["linear"]
+        for _ in range(before):
+            out.slots[slot + added] = plain.slots[slot]
+            slot += 1
+        for _ in range(row["linear"]):
+            out.values[value + added] = plain.values[value]
+            value += 1
+        # The encoder would reject a row that has no room for its leaves.
+        if before + row["crossed"] + leaves.shape[1] <= MAX_FEATURES:
+            for tree in range(leaves.shape[1]):
+                if leaves[index, tree] != NO_LEAF:
+                    out.slots[slot + added] = slot_of_node[leaves[index, tree]]
+                    out.values[value + added] = leaf_value
+                    added += 1
+                    row["linear"] += 1
+        for _ in range(row["crossed"]):
+            out.slots[slot + added] = plain.slots[slot]
+            slot += 1
+    return added

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.analysis.trees.boosting import Boosted, Matrix
-from stream_ctr.analysis.trees.inputs import Labels
+from stream_ctr.analysis.trees.labels import Labels
 from stream_ctr.features.forest import CODES, MISSING, NO_INPUT, NODE, Forest, Input
 
 NO_LEAF = -1

@@ -1,21 +1,16 @@
 """Which fields the trees may split on, and which items get trees of their own."""
 
 import re
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_ctr.analysis.dataset import Dataset
 from stream_ctr.analysis.matrix import MOST_CATEGORIES, Column, MatrixLayout, field_columns
-from stream_ctr.analysis.selection.serials import is_serial
-from stream_ctr.backfill.logs import Piece
+from stream_ctr.analysis.serials import follows_time, is_serial
 from stream_ctr.config import FeatureSettings, suggest
 from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.features.census import MAX_NAME_LENGTH
-from stream_ctr.features.encoder import Encoded
-from stream_ctr.features.origins import value_text
 from stream_ctr.scoring.naming import settings_of
 
 FEWEST_OWN_ROWS = 500  # for an item's own trees
@@ -23,9 +18,7 @@ FEWEST_OWN_ROWS = 500  # for an item's own trees
 _ID_NAME = re.compile(
     r"[._-](ids?|uuid|guid|sku)$|(user|item|ad|product|session|order|request)ids?$"
 )
-_FOLLOWS_TIME = 0.9  # a rank correlation
 _ID_SIZE = 1e9  # whole numbers this large that hardly ever repeat are ids
-_LONGEST_LABEL = 60
 
 
 class Inputs(NamedTuple):
@@ -33,31 +26,6 @@ class Inputs(NamedTuple):
     left_out: dict[str, str]  # why, by field
     router: str | None  # the field that names the item
     heavy: list[int]  # its codes that may have trees of their own
-
-
-class Labels:
-    """Remembers how the logs spell categories, which a dataset holds only as hashes."""
-
-    def __init__(self, router: str | None) -> None:
-        self.texts: dict[str, dict[int, str]] = defaultdict(dict)  # by field and key
-        self._router = router
-
-    def add(self, piece: Piece, encoded: Encoded) -> None:
-
-        seen = encoded.sightings[encoded.sightings["at"] > 0]
-        seen = seen.take(seen["member"].argsort(kind="stable"))
-        members, starts = np.unique(seen["member"], return_index=True)
-        for member, part in zip(members.tolist(), np.split(seen, starts[1:]), strict=False):
-            field = encoded.member_names[member]
-            keys, firsts = np.unique((part["key"] >> 32).astype(np.uint32), return_index=True)
-            texts = self.texts[field]
-            if field == self._router or len(texts) <= 4 * MOST_CATEGORIES:
-                for key, at in zip(keys.tolist(), part["at"][firsts].tolist(), strict=True):
-                    if key not in texts:
-                        texts[key] = value_text(piece.raw.data, at)[:_LONGEST_LABEL]
-
-    def of(self, field: str, keys: NDArray[np.uint32]) -> list[str]:
-        return [self.texts[field].get(key, f"#{key:08x}") for key in keys.tolist()]
 
 
 def choose_inputs(
@@ -128,11 +96,8 @@ def _flaw(name: str, column: Column, rows: int) -> str | None:
     if not column.is_numeric:
         return None
     ranks = (counts.cumsum() - counts / 2)[places]
-    follows_time = (
-        len(ranks) > 10 and abs(np.corrcoef(ranks, range(len(ranks)))[0, 1]) > _FOLLOWS_TIME
-    )
     distinct = len(np.unique(column.keys))
-    if follows_time or is_serial(numbers, distinct):
+    if follows_time(ranks) or is_serial(numbers, distinct):
         return "a serial number or a time"
     is_id = np.median(np.abs(values)) >= _ID_SIZE and distinct >= 0.95 * len(numbers)
     return "an id" if is_id else None

@@ -1,27 +1,30 @@
 """Fits trees on the earliest examples, and judges them on the latest."""
 
-from collections.abc import Callable
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_ctr.analysis.dataset import load_dataset
 from stream_ctr.analysis.intervals import compare
-from stream_ctr.analysis.reading import Logs
+from stream_ctr.analysis.learning import losses, new_learner
+from stream_ctr.analysis.reading import Logs, Show
 from stream_ctr.analysis.trees.boosting import boost, matrix_of
-from stream_ctr.analysis.trees.combining import Leafy, WarmUp, new_learner, plain_warm_up
+from stream_ctr.analysis.trees.combining import Leafy, WarmUp, plain_warm_up
 from stream_ctr.analysis.trees.conversion import Converted, convert
-from stream_ctr.analysis.trees.inputs import Labels, choose_inputs
+from stream_ctr.analysis.trees.inputs import choose_inputs
+from stream_ctr.analysis.trees.labels import Labels
 from stream_ctr.config import FeatureSettings, ModelSettings
 from stream_ctr.features.forest import SHARED
 from stream_ctr.learner.formulas import feature_values
 from stream_ctr.learner.ftrl import Learner
-from stream_ctr.learner.metrics import Metrics
 
 SHARES = {"fit": 0.65, "check": 0.15}  # the rest is the test
 # The length of all of an example's leaves, where its other features have a length of about 1.
 # Strong trees need long ones; weak ones, which mostly add noise, need short ones.
 _LENGTHS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+_MOST_THREADS = 3  # as each has a table of weights
 
 
 class Wanted(NamedTuple):
@@ -39,7 +42,7 @@ class Grown(NamedTuple):
     report: dict[str, Any]
 
 
-def grow(logs: Logs, wanted: Wanted, show: Callable[[float, str], None] = lambda *_: None) -> Grown:
+def grow(logs: Logs, wanted: Wanted, show: Show = lambda *_: None) -> Grown:
     config, labels = logs.config, Labels(wanted.per_item)
     data, read = load_dataset(
         logs, config, by_field=True, most_rows=wanted.most_rows, on_batch=labels.add
@@ -51,13 +54,16 @@ def grow(logs: Logs, wanted: Wanted, show: Callable[[float, str], None] = lambda
 
     show(0.5, "Learning with and without them")
     plain, warm_up = new_learner(config), plain_warm_up(fit)
-    for earlier in (fit, check):
-        plain.learn(earlier.examples)
-    leafy = [Leafy.of(part, converted, config.features.bits) for part in slices]
     shared = int((converted.forest.owners == SHARED).sum())
     unit = 1 / (feature_values(*warm_up)[0] * shared**0.5)
-    tries = (_try(config, warm_up, leafy[0], leafy[1], length * unit) for length in _LENGTHS)
-    _, leaf_value, both = min(tries, key=lambda each: each[0])
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        learning = pool.submit(lambda: [plain.learn(part.examples) for part in (fit, check)])
+        leafy = [Leafy.of(part, converted, config.features.bits, pool.map) for part in slices]
+        tries = pool.map(
+            lambda length: _try(config, warm_up, leafy[0], leafy[1], length * unit), _LENGTHS
+        )
+        _, leaf_value, both = min(tries, key=lambda each: each[0])
+        learning.result()
 
     frozen = both.freeze()
     with_leaves = np.concatenate([*map(frozen.predict, leafy[2].examples(leaf_value))])
@@ -91,7 +97,7 @@ def _try(
     for batch in fit.examples(leaf_value):
         learner.learn(batch)
     for batch in check.examples(leaf_value):
-        loss += Metrics().add(learner.learn(batch), batch.rows["label"]).losses.sum()
+        loss += losses(learner.learn(batch), batch.rows["label"]).sum()
     return loss, leaf_value, learner
 
 

@@ -8,11 +8,12 @@ from stream_ctr.store import catalog
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_state
 from stream_ctr.store.lease import live_trainer
-from stream_ctr.store.serving import Serving, read_serving, uphold
+from stream_ctr.store.serving import read_serving
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.stored import StoredModel
-from stream_ctr.training.versions.keeping import keep_version, write_copy
+from stream_ctr.training.versions.keeping import keep_version
+from stream_ctr.training.versions.publishing import publish
 
 
 def load_whole(store: Store, given: str | None) -> Model:
@@ -38,18 +39,8 @@ def copy_model(source: Store, given: str | None, target: Store, name: str | None
     """
     given = catalog.choose_model(source, given)
     model = load_whole(source, catalog.version_name(given, read_serving(source).pins.get(given)))
-    model.state.model = name = name or model.state.model
-    if catalog.split_name(name)[1]:
-        raise ConfigError(f"{name!r} names a version. Give the copy a model's name, without @.")
-    if read_head(target, name):
-        raise ConfigError(
-            f"{target.address} already has a model {name!r}. Give this one another name with "
-            "--model, and promote it; or delete that one first."
-        )
-    catalog.list_model(target, name)
-    write_copy(target, name, model, Runtime())
-    serving = uphold(target, Serving(), name if model.state.has_both_labels else None)
-    return {**_summary(model), "served": serving.model == name}
+    is_served = publish(target, name or model.state.model, model, "--model")
+    return {**_summary(model), "served": is_served}
 
 
 def delete(store: Store, given: str, *, force: bool = False) -> None:

@@ -41,8 +41,7 @@ def find_impressions(
 ) -> Iterator[Impression]:
     """Those whose id has these parts, or with no parts all of them. Raises if there is none."""
     wanted = reduce(lambda hashed, part: combine(hashed, hash_string(part)) or 1, identity, NO_ID)
-    # Crosses would only take time here.
-    encoder_for = lru_cache(1)(partial(Encoder, features.model_copy(update={"crosses": ()})))
+    encoder_for = lru_cache(1)(partial(Encoder, features.uncrossed()))
     files, read, found, rejected = _open(logs, identity), 0, False, ""
     for done, log in enumerate(files):
         encoder = encoder_for(log.shape)

@@ -8,14 +8,14 @@ import orjson
 from numpy.typing import NDArray
 
 from stream_ctr.analysis.dataset import load_dataset
-from stream_ctr.analysis.memory import Memory
+from stream_ctr.analysis.evaluation.memory import Memory
+from stream_ctr.analysis.learning import new_learner
 from stream_ctr.analysis.reading import Logs
 from stream_ctr.config import Config, EventSettings, FeatureSettings, ModelSettings
-from stream_ctr.examples import NO_POSITION, NO_TIME, Examples
+from stream_ctr.examples import NO_POSITION, Examples
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import impression_shape
-from stream_ctr.learner.formulas import table_shape
 from stream_ctr.learner.frozen import Floats, Frozen
 from stream_ctr.learner.ftrl import Learner
 from stream_ctr.scoring.vocabulary import Vocabulary
@@ -52,7 +52,7 @@ class Subject:
             return logs
         items = (name.removeprefix("item.") for name in self.fields if name.startswith("item."))
         events = events.model_copy(update={"item": tuple(sorted(items)) or None})
-        return logs._replace(config=logs.config.model_copy(update={"events": events}))
+        return logs.changed(events=events)
 
     def odds(self, examples: Examples) -> Floats:
         """A row for each example, with each outcome's odds against having none."""
@@ -80,11 +80,6 @@ class Subject:
 def chance_of_any(odds: Floats) -> Floats:
     total: Floats = odds.sum(axis=1)
     return total / (1 + total)
-
-
-def time_order(times: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The order of a `Dataset`: that of the logs, unless every row has a time."""
-    return np.arange(len(times)) if (times == NO_TIME).any() else times.argsort(kind="stable")
 
 
 def own_subject(store: Store, config: Config, *, as_served: bool) -> list[Subject]:
@@ -123,7 +118,7 @@ def scratch_subject(logs: Logs, stored: Subject | None) -> Subject:
     warm_up = stored.warm_up if stored and settings.features.forest else (0, 0, 0)
     dataset, _ = load_dataset(logs, settings)
     earliest, _ = dataset.split(SCRATCH_SHARE)
-    learner = Learner(settings.learner, np.zeros(table_shape(settings)), warm_up)
+    learner = new_learner(settings, warm_up)
     learner.learn(earliest.examples)
     positions, counts = np.unique(earliest.examples.rows["position"], return_counts=True)
     state = State(model="", lineage="", settings=settings)

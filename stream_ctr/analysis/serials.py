@@ -1,4 +1,4 @@
-"""Knows a serial number by its values, where the order of the rows does not give it away."""
+"""Knows a serial number or a time: by the order of the rows, or else by its values."""
 
 import math
 
@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FEWEST_REPEATS = 20  # that chance should have brought, for their absence to mean something
+_FOLLOWS_TIME = 0.9  # a rank correlation
 _COUNTING = 0.99  # the share of steps that add one; a count that starts again sooner may be a rank
+
+
+def follows_time(ranks: NDArray[np.floating]) -> bool:
+    """`ranks` are of a field's values, in the rows' order."""
+    return len(ranks) > 10 and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _FOLLOWS_TIME
 
 
 def is_serial(numbers: NDArray[np.float32], distinct: int) -> bool:

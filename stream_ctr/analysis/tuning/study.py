@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.analysis.dataset import Dataset
+from stream_ctr.analysis.dataset import Dataset, load_dataset
 from stream_ctr.analysis.intervals import mean_interval
-from stream_ctr.analysis.search_space import NAMES, nearby, penalty_of, spread
+from stream_ctr.analysis.learning import losses
+from stream_ctr.analysis.reading import Logs, Show
+from stream_ctr.analysis.tuning.search_space import NAMES, nearby, penalty_of, spread
 from stream_ctr.compiled.jit import kernel
-from stream_ctr.config import LearnerSettings, ModelSettings
+from stream_ctr.config import LearnerSettings
 from stream_ctr.learner.formulas import WIDTH, Z
 from stream_ctr.learner.ftrl import Learner
 from stream_ctr.learner.metrics import Metrics
@@ -54,16 +56,18 @@ class _Course(NamedTuple):
 
 
 def tune(
-    dataset: Dataset,
-    settings: ModelSettings,
+    logs: Logs,
     penalties: Sequence[str],
     trials: int,
     seed: int,
+    show: Show,
     *,
-    exhaustive: bool = False,
-    on_progress: Callable[[float], None] = lambda _: None,
+    exhaustive: bool,
+    most_rows: int | None,
 ) -> dict[str, Any]:
-    """Renumbers the dataset's slots. The present settings can win only with one of `penalties`."""
+    """The present settings can win only with one of `penalties`."""
+    settings = logs.config
+    dataset, read = load_dataset(logs, settings, most_rows=most_rows)
     warm_up, choosing, test = dataset.split(WARM_UP_SHARE, CHOOSING_SHARE)
     used = _renumber(dataset.examples.slots, np.zeros(1 << settings.features.bits, np.uint32))
     present, random = settings.learner, np.random.default_rng(seed)
@@ -72,7 +76,9 @@ def tune(
     candidates = spread(trials - 1 - sum(map(len, rounds)), penalties, random)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        search = _Search(pool, used, penalties, present, lambda done: on_progress(done / trials))
+        search = _Search(
+            pool, used, penalties, present, lambda done: show(done / trials, "Trying settings")
+        )
         screen = max(int(len(dataset) * _SCREEN_SHARE), SHORTEST_SCREEN)
         if not exhaustive and screen <= len(warm_up):
             start = _Course(*(dataset.take(half) for half in _halves(screen)))
@@ -86,7 +92,7 @@ def tune(
         runs = pool.map(lambda learner: learner.learn(test.examples), search.learners.values())
         predicted = dict(zip(search.learners, runs, strict=True))
 
-    return {
+    return read | {
         "trials": [trial.figures() for trial in search.trials.values()],
         "best": search.best.figures(),
         "present": search.trials[present].figures(),
@@ -133,9 +139,9 @@ class _Search:
         whole = self._present.model_copy(update=settings.model_dump(include=set(NAMES)))
         learner = Learner(whole, table, (0, 0, 0))
         learner.learn(course.warm_up.examples)
-        losses = Metrics().add(learner.learn(course.judged.examples), course.judged.labels).losses
+        loss = losses(learner.learn(course.judged.examples), course.judged.labels).mean()
         nonzero = int(np.count_nonzero(np.abs(table[:, Z::WIDTH]) > settings.l1))
-        return Trial(settings, sum(map(len, course)), float(losses.mean()), nonzero), learner
+        return Trial(settings, sum(map(len, course)), float(loss), nonzero), learner
 
     def _consider(self, trial: Trial, learner: Learner) -> None:
         def standing(one: Trial) -> tuple[bool, float]:

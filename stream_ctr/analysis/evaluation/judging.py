@@ -4,18 +4,17 @@ Each model reads the logs under its own features. The rows are then matched by t
 logs, as a record that one encoding rejects may pass another.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ctr.analysis.dataset import time_order
+from stream_ctr.analysis.evaluation.subjects import Subject, scratch_subject
 from stream_ctr.analysis.reading import Logs, read_labelled
-from stream_ctr.analysis.subjects import Subject, scratch_subject, time_order
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import describe_time
 from stream_ctr.errors import InputError
@@ -72,31 +71,6 @@ class Judged:
         }
 
 
-@contextmanager
-def saying_things_once() -> Iterator[None]:
-    """Each reading of the same logs would repeat their warnings."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        was_said = record.getMessage() in said
-        said.add(record.getMessage())
-        return not was_said
-
-    handlers = logging.getLogger().handlers[:1]
-    for handler in handlers:
-        handler.addFilter(is_new)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(is_new)
-
-
-def again(logs: Logs) -> Logs:
-    """For a further reading, which must not write the rejects a second time."""
-    return logs._replace(config=logs.config.model_copy(update={"rejects": None}))
-
-
 def judge(logs: Logs, subjects: Sequence[Subject], *, include_learned: bool = False) -> Judged:
     """With no subject, or a single one that has learned these logs, a scratch model stands in."""
     if not subjects:
@@ -114,12 +88,12 @@ def judge(logs: Logs, subjects: Sequence[Subject], *, include_learned: bool = Fa
     why = (
         f"The model {subjects[0].name!r} has learned {learned}, going by their files, ids and times"
     )
-    return _judge_scratch(again(judged.logs), subjects[0], why)
+    return _judge_scratch(judged.logs.again(), subjects[0], why)
 
 
 def _judge_scratch(logs: Logs, stored: Subject | None, why: str) -> Judged:
     subject = scratch_subject(logs, stored)
-    judged = _judge(again(logs), [subject], include_learned=False)
+    judged = _judge(logs.again(), [subject], include_learned=False)
     note = (
         f"{why}. So a scratch model with {'its' if stored else 'the present'} settings learned the "
         f"earliest {judged.left_out:,} examples, and these figures are of that model on the rest."
@@ -137,7 +111,7 @@ def _judge(logs: Logs, subjects: Sequence[Subject], include_learned: bool) -> Ju
         # Both are held to the same labels, so to the first one's window and outcomes.
         settings = subjects[0].settings.model_copy(update={"features": other.settings.features})
         tables.append(
-            _predict_fitted(again(logs), replace(other, settings=settings), notes.append)[0]
+            _predict_fitted(logs.again(), replace(other, settings=settings), notes.append)[0]
         )
         if not np.array_equal(tables[0].places, tables[1].places):
             _, *shared = np.intersect1d(tables[0].places, tables[1].places, return_indices=True)
@@ -176,7 +150,7 @@ def _predict_fitted(
 ) -> tuple[Predicted, dict[str, Any], Logs]:
     predicted, read, census = _predict(logs, subject)
     if (fitted := subject.logs_for(logs, census)) is not logs:
-        predicted, read, census = _predict(again(fitted), subject)
+        predicted, read, census = _predict(fitted.again(), subject)
     if missing := sorted(subject.always_had - census.keys()):
         note(
             f"The logs lack {', '.join(map(repr, missing[:5]))}{', ...' * (len(missing) > 5)}, which "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.analysis.judging import Places, again
+from stream_ctr.analysis.evaluation.judging import Places
 from stream_ctr.analysis.reading import Logs, read_labelled
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import (
@@ -97,13 +97,11 @@ def read_column(logs: Logs, name: str, learner: LearnerSettings) -> Column:
     readings = {"ignore": ignored}, {"ignore": ignored, "context": {bare: name}}
     known: set[str] = set()
     for changes in readings:
-        update = {
-            "events": events.model_copy(update=changes),
-            "guard": GuardSettings(enabled=False),
-        }
+        changed = logs.again().changed(
+            events=events.model_copy(update=changes), guard=GuardSettings(enabled=False)
+        )
         reader = _Reader({wanted, f"context.{wanted}", f"item.{wanted}"})
-        config = again(logs).config.model_copy(update=update)
-        read_labelled(logs._replace(config=config), settings, reader.add, inspect=True)
+        read_labelled(changed, settings, reader.add, inspect=True)
         if column := reader.finish(wanted):
             return column
         known |= reader.known

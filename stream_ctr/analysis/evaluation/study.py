@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stream_ctr.analysis.groups import read_column
+from stream_ctr.analysis.evaluation.groups import read_column
+from stream_ctr.analysis.evaluation.judging import judge
+from stream_ctr.analysis.evaluation.subjects import Subject, chance_of_any
 from stream_ctr.analysis.intervals import CONFIDENCE, FIGURES, compare
-from stream_ctr.analysis.judging import judge, saying_things_once
-from stream_ctr.analysis.reading import Logs
-from stream_ctr.analysis.subjects import Subject, chance_of_any
+from stream_ctr.analysis.reading import Logs, saying_things_once
 
 
 def evaluate(
@@ -15,9 +15,8 @@ def evaluate(
 ) -> dict[str, Any]:
     with saying_things_once():
         settings = subjects[0].settings if subjects else logs.config
-        column = (
-            read_column(logs, by, settings.learner) if by else None
-        )  # first, as `by` may be wrong
+        # First, as `by` may be wrong.
+        column = read_column(logs, by, settings.learner) if by else None
         judged = judge(logs, subjects, include_learned=include_learned)
     rows = judged.predictions[0]
     predictions = [chance_of_any(each.odds) for each in judged.predictions]

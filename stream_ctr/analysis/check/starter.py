@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_ctr.analysis.check import Checked
+from stream_ctr.analysis.check.study import Checked
 from stream_ctr.analysis.config_file import config_text, model_document
 from stream_ctr.backfill.profile import FieldProfile
 from stream_ctr.config import Config, parse_duration

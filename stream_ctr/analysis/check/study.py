@@ -1,7 +1,5 @@
 """Shows how a sample of events would be read, without learning."""
 
-import functools
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -9,74 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.analysis.paths import other_paths
+from stream_ctr.analysis.check.paths import other_paths
+from stream_ctr.analysis.check.sample import Sample
 from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.label_checks import LabelCheck
-from stream_ctr.backfill.log_reader import find_rejects
-from stream_ctr.backfill.logs import Log, Piece, Taken, timeless
-from stream_ctr.backfill.preflight import dates_as_digits, unread_times
+from stream_ctr.backfill.logs import Log, timeless
 from stream_ctr.backfill.profile import FieldProfile, Suspect, find_suspects, profile_fields
 from stream_ctr.config import DAY, SECOND, Config, describe_duration
-from stream_ctr.examples import EXAMPLE, UNLABELLED, Records
-from stream_ctr.features.encoder import Encoded, Encoder
-from stream_ctr.features.records import RawRecords
+from stream_ctr.examples import UNLABELLED, Records
 from stream_ctr.join import delays
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
-from stream_ctr.sources.lines import DamagedFileError
 from stream_ctr.store.state import Counters
 from stream_ctr.training.alerts import REUSED_IDS
 
 _MOST_CLICKS = 5_000_000
-_RAW_RECORDS = 1000
 
 
 class Checked(NamedTuple):
     report: dict[str, Any]
     fields: list[FieldProfile]
-
-
-class _Sample:
-    """The start of some logs, encoded."""
-
-    def __init__(self, config: Config, logs: Sequence[Log], limit: int, *, inspect: bool) -> None:
-        self.batches: list[Encoded] = []
-        self.records: list[bytes] = []
-        self.reasons: Counter[str] = Counter()
-        self.warnings = [warning for log in logs[:1] for warning in log.warnings]
-        self.is_whole, self._room = True, limit
-        self._config, self._inspect = config, inspect
-        # Crosses would only take time and memory here.
-        features = config.features.model_copy(update={"crosses": ()})
-        encoder_for = functools.lru_cache(1)(
-            functools.partial(Encoder, features, outcomes=config.learner.outcomes)
-        )
-        for log in logs:
-            try:
-                for piece in log.pieces(Taken(set(), {}), from_start=True):
-                    self._add(log, piece, encoder_for(log.shape))
-                    if not self.is_whole:
-                        break
-            except DamagedFileError as error:
-                self.warnings.append(str(error))
-            if not self.is_whole:
-                break
-        parts = (encoded.examples.rows for encoded in self.batches)
-        self.rows = np.concatenate([np.empty(0, EXAMPLE), *parts], dtype=EXAMPLE)
-
-    def _add(self, log: Log, piece: Piece, encoder: Encoder) -> None:
-        raw = RawRecords(piece.raw.data, piece.raw.starts[: self._room + 1])
-        count = len(raw.starts) - 1
-        self.is_whole, self._room = count == len(piece.raw.starts) - 1, self._room - count
-        self.records += map(raw.record, range(min(_RAW_RECORDS - len(self.records), count)))
-        for encoded in encoder.encode_all(raw, inspect=self._inspect):
-            if not self.batches:
-                rows = encoded.examples.rows
-                doubt = dates_as_digits(log, rows, self._config.events)
-                self.warnings += filter(None, [doubt or unread_times(log, raw, rows)])
-            self.batches.append(encoded)
-            for reject in find_rejects(log, piece, encoded, encoder):
-                self.reasons[reject.reason.partition(": line ")[0]] += 1
 
 
 def check_files(config: Config, logs: Sequence[str], clicks: Sequence[str], limit: int) -> Checked:
@@ -92,8 +42,8 @@ def check_topics(config: Config, limit: int) -> Checked:
 
 
 def _check(config: Config, logs: Sequence[Log], click_logs: Sequence[Log], limit: int) -> Checked:
-    shown = _Sample(config, logs, limit, inspect=True)
-    clicks = _Sample(config, click_logs, _MOST_CLICKS, inspect=False)
+    shown = Sample(config, logs, limit, inspect=True)
+    clicks = Sample(config, click_logs, _MOST_CLICKS, inspect=False)
     rows, histogram = shown.rows, np.zeros(delays.BINS, np.int64)
     joiner = Joiner(config.join, IdLog(), IdLog(), histogram)
     joiner.add_clicks(clicks.rows, timeless(clicks.rows))
@@ -149,7 +99,7 @@ def _suspect_labels(rows: Records, *, joined: bool) -> list[Suspect]:
     return [Suspect("label order", None, problem)] if problem else []
 
 
-def _match_rate(shown: _Sample, clicks: Records) -> float | None:
+def _match_rate(shown: Sample, clicks: Records) -> float | None:
     """Clicks from beyond the sample cannot be expected to match it."""
     last = np.inf if shown.is_whole else shown.rows["ts"].max(initial=0)
     named = np.isin(clicks["id"], shown.rows["id"])

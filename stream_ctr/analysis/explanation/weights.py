@@ -1,6 +1,5 @@
 """A stored model's weights by name. It keeps only hashes, so the names come from logs."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,10 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.analysis.feature_counts import CROSS, MOST_NAMED, NUMBER, PLAIN, Batch, Sieve, Tally
-from stream_ctr.analysis.reading import Logs, read_labelled
+from stream_ctr.analysis.explanation.feature_counts import (
+    CROSS,
+    MOST_NAMED,
+    NUMBER,
+    PLAIN,
+    Batch,
+    Sieve,
+    Tally,
+)
+from stream_ctr.analysis.reading import Logs, read_labelled, saying_things_once
 from stream_ctr.analysis.trees.leaf_slots import leaf_slots
-from stream_ctr.backfill import preflight
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.config import ModelSettings, fold_case, suggest
 from stream_ctr.errors import ConfigError
@@ -24,7 +30,6 @@ from stream_ctr.features.plan import lineage
 from stream_ctr.features.shapes import SIDES
 from stream_ctr.learner.frozen import Frozen
 from stream_ctr.learner.logit import LARGEST_LOGIT
-from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.scoring.naming import Traced, settings_of
 from stream_ctr.scoring.served import Served
 from stream_ctr.training.session import adopt_settings
@@ -36,15 +41,7 @@ _SHARERS_NAMED = 3
 Row = dict[str, Any]
 
 
-def load_served(store: str, model: str | None) -> Served:
-    """The version that a scorer would serve now."""
-    mirror = Mirror(store, model, None, 0.0)
-    mirror.start()
-    mirror.close()
-    mirror.join()
-    return mirror.served
-
-
+@saying_things_once()
 def named_weights(
     served: Served,
     logs: Logs,
@@ -77,13 +74,7 @@ def named_weights(
     strong = np.concatenate([strong, leaves[sieve.holds[leaves] > 0]])
     numbers = np.flatnonzero(sieve.holds & NUMBER)
     tally = Tally(np.concatenate([strong, numbers[:_MOST_NUMBER_SLOTS]]), sieve, model.weights[0])
-    # The first reading has given the warnings, and kept the rejects.
-    again = logs._replace(config=logs.config.model_copy(update={"rejects": None}))
-    preflight.logger.addFilter(quiet := logging.Filter("nothing"))
-    try:
-        _read(served, again, 1, read["examples"], count)
-    finally:
-        preflight.logger.removeFilter(quiet)
+    _read(served, logs.again(), 1, read["examples"], count)
 
     rows = [row for row in _rows(model, tally, min_support) if any(map(is_wanted, row["fields"]))]
     # Below the floor, stronger features may lie in slots that were not counted.

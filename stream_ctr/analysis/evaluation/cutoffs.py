@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ctr.analysis.judging import judge, saying_things_once
-from stream_ctr.analysis.reading import Logs
-from stream_ctr.analysis.subjects import Subject
+from stream_ctr.analysis.evaluation.judging import judge
+from stream_ctr.analysis.evaluation.subjects import Subject
+from stream_ctr.analysis.reading import Logs, saying_things_once
 from stream_ctr.errors import InputError
 from stream_ctr.examples import NO_POSITION
 

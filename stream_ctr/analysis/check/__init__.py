@@ -1,0 +1,1 @@
+"""`check`: how events would be read, and a first config."""

@@ -1,0 +1,1 @@
+"""`tune`: the search for the learner's settings."""
