@@ -17,6 +17,7 @@ from stream_ctr.features.shapes import Shape
 from stream_ctr.training.rejects import Reject
 
 _MOST_THREADS = 4  # more would only wait for the one learner
+_PIECES_AHEAD = 5
 
 
 class EncodedPiece(NamedTuple):
@@ -68,7 +69,7 @@ class LogReader:
         turn.set()
         ahead: deque[Future[EncodedPiece | None]] = deque()
         while True:
-            while len(ahead) < 2 * self._threads:
+            while len(ahead) < _PIECES_AHEAD:
                 ahead.append(self._pool.submit(work, turn, turn := threading.Event()))
             if (encoded := ahead.popleft().result()) is None:
                 return

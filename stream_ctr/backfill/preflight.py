@@ -69,7 +69,7 @@ def unread_times(log: Log, raw: RawRecords, rows: Records) -> str | None:
     if not log.shape.ts or not len(rows) or (rows["ts"] != NO_TIME).any():
         return None
     encoder = Encoder(FeatureSettings(crosses=()), replace(log.shape, label=None, ids=()))
-    found = next(encoder.encode_all(RawRecords(raw.data, raw.starts[:_LOOKED_AT]))).problems
+    found = next(encoder.encode_all(raw.head(_LOOKED_AT))).problems
     for problem in (MISSING_ZONE, BAD_TIME):
         if problem in found:
             return (

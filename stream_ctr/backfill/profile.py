@@ -1,7 +1,7 @@
 """What a sample of encoded impressions says of each field, and which fields look wrong."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,14 +52,14 @@ def profile_fields(batches: list[Encoded], labels: NDArray[np.int8]) -> list[Fie
 
 
 def _profile(name: str, seen: Records, labels: NDArray[np.int8]) -> FieldProfile:
-    rows, present = np.count_nonzero(labels >= 0), len(np.unique(seen["row"]))
+    rows, present = np.count_nonzero(labels >= 0), _count_distinct(seen["row"])
     is_number = ~np.isnan(seen["number"])
     numbers = seen["number"][is_number]
     is_decimal = bool((numbers != np.floor(numbers)).any())
     kind = "decimal" if is_decimal else "whole number"
     kind = "text" if not len(numbers) else kind if len(numbers) == len(seen) else "mixed"
     # A decimal's key is its bucket, so the number itself tells values apart.
-    distinct = len(np.unique(seen["key"] ^ seen["number"].view(np.int64)))
+    distinct = _count_distinct(seen["key"] ^ seen["number"].view(np.int64))
     is_unique = (
         not is_decimal and present >= max(ENOUGH_ROWS, rows / 2) and distinct >= 0.99 * len(seen)
     )
@@ -69,7 +69,7 @@ def _profile(name: str, seen: Records, labels: NDArray[np.int8]) -> FieldProfile
     groups = np.full(len(labels), np.iinfo(np.int64).min)
     groups[seen["row"]] = np.where(is_number, ranges, seen["key"])
     auc = _held_out_auc(groups[labels >= 0], labels[labels >= 0])
-    when_set = labels[np.unique(seen["row"][seen["number"] != 0])]
+    when_set = labels[np.bincount(seen["row"][seen["number"] != 0], minlength=len(labels)) > 0]
     is_telling = (
         len(when_set) >= 2 * _ENOUGH_OF_A_LABEL and np.count_nonzero(labels == 1) < rows / 2
     )
@@ -85,6 +85,10 @@ def _profile(name: str, seen: Records, labels: NDArray[np.int8]) -> FieldProfile
         numbers[np.isfinite(numbers)],
         means_click,
     )
+
+
+def _count_distinct(values: NDArray[Any]) -> int:
+    return len(np.unique_counts(values).counts)  # which sorts, where `unique` slowly hashes
 
 
 def _held_out_auc(groups: NDArray[np.int64], labels: NDArray[np.int8]) -> float | None:

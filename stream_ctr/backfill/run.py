@@ -32,6 +32,7 @@ OnProgress = Callable[[float, int], None]  # the share of the logs read, and the
 OnBatch = Callable[[Piece, Encoded], None]  # takes a batch that has its labels
 
 COMMIT_INTERVAL = 10 * SECOND
+_PROFILED_BYTES = 1 << 21
 # A log with this many records and no good one is being misread: at its end, or without waiting.
 _ALL_REJECTED, _HOPELESS = 20, 20_000
 
@@ -164,7 +165,8 @@ class Run:
 
     def _point_out_suspects(self, log: Log, piece: Piece) -> None:
         self._is_profiled = True
-        sample = next(self._reader.encoder(log.shape).encode_all(piece.raw, inspect=True))
+        head = piece.raw.head(max(int(piece.raw.starts.searchsorted(_PROFILED_BYTES)), ENOUGH_ROWS))
+        sample = next(self._reader.encoder(log.shape).encode_all(head, inspect=True))
         rows = sample.examples.rows
         labels = self._joiner.preview(rows, timeless(rows), timeless(rows))
         if np.count_nonzero(labels != UNLABELLED) >= ENOUGH_ROWS:

@@ -22,6 +22,10 @@ class RawRecords(NamedTuple):
     def record(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.starts[index + 1] - 1].tobytes()
 
+    def head(self, count: int) -> "RawRecords":
+        """A copy of the first records, as the scanner writes over what follows the last one."""
+        return pack([self.record(index) for index in range(min(count, len(self.starts) - 1))])
+
 
 def pack(values: Sequence[bytes]) -> RawRecords:
     sizes = np.fromiter(map(len, values), np.int64, len(values))

@@ -9,6 +9,7 @@ import codecs
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -20,7 +21,7 @@ from stream_ctr.features.problems import MAX_RECORD_BYTES
 from stream_ctr.features.records import SPARE_BYTES, RawRecords, pack, split_lines
 from stream_ctr.features.text import NEWLINE, SPACE
 
-CHUNK_BYTES = 1 << 22
+CHUNK_BYTES = 1 << 23
 _READ_BYTES = 1 << 17
 _OPENING_BYTES = 4096
 
@@ -115,10 +116,10 @@ def _skip(stream: Any, mark: Mark, size: int) -> Mark:
 
 
 def _fill(stream: Any, buffer: memoryview) -> tuple[int, Exception | None]:
-    """Read piece by piece, as one large read would lose what it had when it met damage."""
-    size = 0
+    """A decompressor is read piece by piece, as it loses all of a read that meets damage."""
+    size, step = 0, len(buffer) if isinstance(getattr(stream, "raw", None), FileIO) else _READ_BYTES
     try:
-        while size < len(buffer) and (count := stream.readinto1(buffer[size:][:_READ_BYTES])):
+        while size < len(buffer) and (count := stream.readinto1(buffer[size:][:step])):
             size += count
     except Exception as error:  # each decompressor has its own kinds
         return size, error

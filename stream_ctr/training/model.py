@@ -152,10 +152,10 @@ class Model(StoredModel):
 
     def _served_parts(self) -> Iterator[Sections]:
         yield self._state_sections(dict.fromkeys(self.histograms, 0), whole=True)
-        for start in range(0, len(self.table), _PART_ROWS):
-            bits = self.table[start : start + _PART_ROWS].view(np.int64)
-            if len(touched := np.flatnonzero((bits[:, 0] | bits[:, 1]) != 0)):
-                yield weight_sections(self.table, start + touched)
+        bits = self.table.view(np.int64)
+        used = np.flatnonzero(np.logical_or(bits[:, 0], bits[:, 1]))
+        for start in range(0, len(used), _PART_ROWS):
+            yield weight_sections(self.table, used[start : start + _PART_ROWS])
 
     def _training_parts(self) -> Iterator[Sections]:
         yield self._file_sections()
