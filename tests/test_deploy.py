@@ -163,11 +163,3 @@ def test_the_dashboards_queries_parse():
 
 def test_every_alert_has_its_section_in_the_manual():
     assert re.findall(r"^### (StreamCtr\w+)$", OPERATIONS, re.M) == list(deployment.alert_rules())
-
-
-def test_the_manual_gives_only_commands_and_flags_that_exist():
-    examples = re.findall(r"`stream-ctr ([a-z]+)([^`]*)`", OPERATIONS)
-    assert examples
-    for command, rest in examples:
-        flags = {flag for parameter in COMMANDS[command].params for flag in parameter.opts}
-        assert set(re.findall(r"--[\w-]+", rest)) <= flags

@@ -1,0 +1,1 @@
+"""Reads the README and docs/, and follows them as a reader would."""
