@@ -52,7 +52,7 @@ class Reading:
     def poll(self, timeout_seconds):
         polled = self.reader.poll(timeout_seconds)
         assert len({fetched.partition for fetched in polled}) == len(polled)
-        assert sum(len(fetched.values) for fetched in polled) <= 10_000
+        assert sum(len(fetched.values) for fetched in polled) < 20_000
         for partition, offsets, stamps, values, position in polled:
             assert partition not in self.paused
             assert offsets.dtype == stamps.dtype == np.int64
@@ -195,7 +195,7 @@ def test_poll_waits_only_until_a_record_arrives(servers, read):
     sender = threading.Timer(0.1, publish, [servers, topic, [b"a"]])
     sender.start()
     started = time.monotonic()
-    assert [fetched.values for fetched in reading.poll(20)] == [[b"a"]]
+    assert [list(fetched.values) for fetched in reading.poll(20)] == [[b"a"]]
     assert time.monotonic() - started < 10
     sender.join()
 

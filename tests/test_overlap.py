@@ -6,7 +6,7 @@ import time
 import pytest
 
 from stream_ctr.features.encoder import Encoder
-from stream_ctr.sources import confluent_reader
+from stream_ctr.sources import confluent_reader, kafka_python_reader
 from stream_ctr.training.committer import Committer
 from stream_ctr.training.live import lane, ripening
 from stream_ctr.training.live import run as live
@@ -76,7 +76,10 @@ def test_a_backlog_encoded_on_a_thread_gives_the_same_model_and_rejects(services
 
     monkeypatch.setattr(Encoder, "_encode_from", encode_slowly)
     monkeypatch.setattr(lane, "_RECORDS_FOR_A_THREAD", 0)
-    monkeypatch.setattr(confluent_reader, "POLL_RECORDS", 200)
+    monkeypatch.setattr(lane, "_PART_BYTES", 10_000)
+    monkeypatch.setattr(lane, "BATCH_FEATURES", 1)
+    for reader in (confluent_reader, kafka_python_reader):
+        monkeypatch.setattr(reader, "POLL_RECORDS", 200)
     site.start_new_model()
     figures = site.catch_up()
     assert (outcome(figures), figures["rejected"]) == (outcome(expected), 1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stream_ctr.analysis.reading import Logs, read_labelled
 from stream_ctr.backfill.logs import Piece
 from stream_ctr.backfill.run import OnBatch
-from stream_ctr.compiled.jit import kernel
+from stream_ctr.compiled.runs import copy_runs, edges_of
 from stream_ctr.config import ModelSettings
 from stream_ctr.errors import InputError
 from stream_ctr.examples import EXAMPLE, NO_TIME, UNLABELLED, Examples, Records
@@ -166,22 +166,11 @@ class _Builder:
 
 def _runs(items: NDArray[Any], counts: NDArray[Any], chosen: NDArray[Any] | slice) -> NDArray[Any]:
     """`items` is a run for each row, of that row's count. Returns the chosen rows' runs."""
-    edges = np.concatenate(([0], counts.cumsum(dtype=np.int64)))
+    edges = edges_of(counts)
     if isinstance(chosen, slice):
         start, end, _ = chosen.indices(len(counts))
         return items[edges[start] : edges[end]]
-    taken, words = np.empty(counts[chosen].sum(dtype=np.int64), items.dtype), items.itemsize // 4
-    starts, ends = edges[chosen] * words, edges[chosen + 1] * words
-    _copy_runs(items.view(np.uint32), starts, ends, taken.view(np.uint32))
+    lengths = counts[chosen].astype(np.int64)
+    places = edges_of(lengths)
+    copy_runs(items, edges[chosen], lengths, taken := np.empty(places[-1], items.dtype), places)
     return taken
-
-
-@kernel
-def _copy_runs(
-    words: NDArray[np.uint32], starts: NDArray[np.int64], ends: NDArray[np.int64], out: Any
-) -> None:
-    written = 0
-    for run in range(len(starts)):
-        for index in range(starts[run], ends[run]):
-            out[written] = words[index]
-            written += 1

@@ -12,7 +12,7 @@ from stream_ctr.errors import UnavailableError
 from stream_ctr.examples import Records
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import Shape, topic_shapes
-from stream_ctr.join.merge import Arrived, Merger, arrived, lengths, position_of
+from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
 from stream_ctr.sources.feed import Feed
 from stream_ctr.sources.topics import Cluster, Fetched
 from stream_ctr.training.runtime import Runtime
@@ -82,10 +82,10 @@ class TopicLog:
                 }
                 reads = feed.poll(done | merger.full(len(frontiers)))
                 for read in reads:
-                    partition, offsets, _, values, _ = read.fetched
+                    partition, offsets, _, packed, _ = read.fetched
                     merger.add(
                         partition,
-                        arrived(partition, offsets, read.arrivals, values, lengths(values)),
+                        arrived(partition, offsets, read.arrivals, list(packed), packed.sizes),
                     )
                 frontiers = {
                     p: _NEVER

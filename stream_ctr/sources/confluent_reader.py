@@ -6,7 +6,6 @@ paused partition queue up here, and its fetching is stopped only when that queue
 
 import logging
 import ssl
-import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,16 +19,16 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from stream_ctr.config import KafkaSettings
 from stream_ctr.config.kafka import Security
 from stream_ctr.errors import ConfigError, InputError
+from stream_ctr.sources.kafka_batches import to_microseconds
 from stream_ctr.sources.kafka_connection import check_settings, refusal, server_addresses
 from stream_ctr.sources.kafka_python_reader import (
     FETCH_BYTES,
     FETCH_WAIT_MS,
     POLL_RECORDS,
-    to_microseconds,
-    wait_in_slices,
-    without_nulls,
+    wait_for_records,
 )
 from stream_ctr.sources.topics import Fetched, OutOfRangeError
+from stream_ctr.sources.values import Values
 
 # Under kafka-python's logger, so that one setting governs both libraries.
 _log = logging.getLogger("kafka.librdkafka")
@@ -116,16 +115,14 @@ class _Queue:
         if not runs:
             return None
         self.size_bytes = self.size_bytes - sum(map(_size_bytes, runs)) if self.runs else 0
-        values = runs[0].values
-        for run in runs[1:]:
-            values += run.values
+        values = Values.joined([run.values for run in runs])
         offsets = np.concatenate([run.offsets for run in runs])
         stamps = np.concatenate([run.stamps for run in runs])
         return Fetched(runs[0].partition, offsets, stamps, values, runs[-1].position)
 
 
 def _size_bytes(run: Fetched) -> int:
-    return sum(map(len, run.values)) + _RECORD_OVERHEAD_BYTES * (len(run.values) + 1)
+    return int(run.values.sizes.sum()) + _RECORD_OVERHEAD_BYTES * (len(run.values) + 1)
 
 
 class ConfluentReader:
@@ -168,7 +165,7 @@ class ConfluentReader:
         self._paused = frozenset(partitions)
 
     def poll(self, timeout_seconds: float) -> list[Fetched]:
-        return wait_in_slices(self._fetch, timeout_seconds)
+        return wait_for_records(self._fetch, timeout_seconds)
 
     def close(self) -> None:
         if self._consumer is not None:
@@ -178,19 +175,15 @@ class ConfluentReader:
     def _keys(self, partitions: Collection[int]) -> list[TopicPartition]:
         return [TopicPartition(self._topic, i, self._queues[i].position) for i in partitions]
 
-    def _fetch(self, wait_seconds: float) -> list[Fetched]:
+    def _fetch(self) -> list[Fetched]:
         if self._failure is not None:
             raise self._failure
         if self._paused.issuperset(self._queues):
-            time.sleep(wait_seconds)
             return []
         self._stop_or_restart_fetching()
         if fetched := self._take():
             return fetched
-        # consume() waits until it has as many as were asked for, so wait for just one.
-        messages = self._consumer.consume(1, wait_seconds) if wait_seconds else []
-        messages += self._consumer.consume(POLL_RECORDS - len(messages), 0)
-        self._queue_records(messages)
+        self._queue_records(self._consumer.consume(POLL_RECORDS, 0))
         self._queue_markers()
         return self._take()
 
@@ -226,13 +219,14 @@ class ConfluentReader:
         stamps = to_microseconds(stamps_ms)
         partitions = np.fromiter(map(Message.partition, messages), np.int64, count)
         offsets = np.fromiter(map(Message.offset, messages), np.int64, count)
-        values = without_nulls(list(map(Message.value, messages)))
+        values: list[Any] = list(map(Message.value, messages))
+        values = values if all(values) else [value or b"" for value in values]
         changes = np.flatnonzero(partitions[1:] != partitions[:-1]) + 1
         for start, stop in pairwise([0, *changes.tolist(), count]):
             partition, position = int(partitions[start]), int(offsets[stop - 1]) + 1
             run = slice(start, stop)
             self._queues[partition].add(
-                Fetched(partition, offsets[run], stamps[run], values[run], position)
+                Fetched(partition, offsets[run], stamps[run], Values.of(values[run]), position)
             )
 
     def _queue_markers(self) -> None:
@@ -240,7 +234,9 @@ class ConfluentReader:
         for key in self._consumer.position(self._keys(self._queues)):
             queue = self._queues[key.partition]
             if key.offset > queue.position:
-                queue.add(Fetched(key.partition, _NO_RECORDS, _NO_RECORDS, [], key.offset))
+                queue.add(
+                    Fetched(key.partition, _NO_RECORDS, _NO_RECORDS, Values.of([]), key.offset)
+                )
 
     def _note_connection_error(self, error: KafkaError) -> None:
         """librdkafka would try a refused login for ever, and the topic would seem to be quiet."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import ssl
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from stream_ctr.config.tls import tls_refusal
 from stream_ctr.errors import ConfigError, StreamCtrError, UnavailableError
 
 ANSWER_MS = 4000
+_RECEIVE_BYTES = 4 << 20
 # Settings of kafka-python's network layer that its clients do not accept.
 _HANDSHAKE_LIMITS = {
     "socket_connection_setup_timeout_ms": ANSWER_MS,
@@ -158,7 +160,7 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
         transport = await super()._build_transport(*arguments, **options)
-        transport._sock_recv = partial(_receive_last_words, transport._sock_recv)
+        transport._sock_recv = partial(_receive, transport)
         return transport
 
     def _note_failure(self, node_id: object, error: Exception) -> None:
@@ -166,10 +168,22 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
             self._failures[node_id] = error
 
 
-def _receive_last_words(receive: Any) -> tuple[bytes, Exception | None]:
-    """The library drops what arrives together with a hang-up, and that is the broker's reason."""
-    received, error = receive()
-    return received, None if received else error  # the next read meets the hang-up again
+def _receive(transport: Any) -> tuple[bytes, Exception | None]:
+    """What the socket has, or why it has nothing.
+
+    The library reads 4 kB at a time, and waits for the GIL after each. It also drops what arrives
+    together with a hang-up, and that is the broker's reason.
+    """
+    chunks, reason = [], "socket disconnected"
+    try:
+        while chunk := transport._sock.recv(_RECEIVE_BYTES):
+            chunks.append(chunk)
+    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        return b"".join(chunks), None
+    except OSError as error:
+        reason = str(error)
+    # After last words, the next read meets the hang-up again.
+    return b"".join(chunks), None if chunks else errors.KafkaConnectionError(reason)
 
 
 def _end_handshake(connection: Any) -> None:

@@ -1,15 +1,15 @@
 """The `Reader` that needs no extra, and the parts of polling that both readers share."""
 
+import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from kafka import TopicPartition, errors
-from numpy.typing import NDArray
+from kafka.consumer.fetcher import Fetcher
 
 from stream_ctr.errors import ConfigError, InputError, UnavailableError
+from stream_ctr.sources.kafka_batches import Batch, DamagedBatchError, committed_batches, decode
 from stream_ctr.sources.kafka_connection import refusal
 from stream_ctr.sources.topics import Fetched, OutOfRangeError
 
@@ -18,28 +18,42 @@ FETCH_BYTES = 4 << 20  # a broker sends a larger batch all the same, if it comes
 # A resumed partition waits out the fetch in flight, so this is also the longest stall.
 FETCH_WAIT_MS = 50
 
-_LATEST_MS = (1 << 62) // 1000
-_OFFSET, _STAMP, _VALUE = attrgetter("offset"), attrgetter("timestamp"), attrgetter("value")
+_LARGEST_USUAL_BATCH = 1 << 20
+_WAIT_SECONDS = 0.002
 
 
-def wait_in_slices(
-    attempt: Callable[[float], list[Fetched]], timeout_seconds: float
-) -> list[Fetched]:
+def wait_for_records(attempt: Callable[[], list[Fetched]], timeout_seconds: float) -> list[Fetched]:
     """Repeat a poll until it finds something: neither library wakes for a transaction marker."""
     deadline = time.monotonic() + timeout_seconds
-    fetched = attempt(0)
-    while not fetched and (left := deadline - time.monotonic()) > 0:
-        fetched = attempt(min(left, FETCH_WAIT_MS / 1000))
+    while not (fetched := attempt()) and time.monotonic() < deadline:
+        time.sleep(_WAIT_SECONDS)
     return fetched
 
 
-def to_microseconds(stamps_ms: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Producers choose their stamps, so an absurd one must not wrap around to a likely one."""
-    return np.minimum(np.maximum(stamps_ms, -1), _LATEST_MS) * 1000
+class _WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """Makes a consumer return one partition's part of a fetch as batches, and not as records."""
+
+    def _unpack_records(self, _: Any, records: Any, *deserializers: Any) -> Iterator[Batch]:
+        aborted = [(each.first_offset, each.producer_id) for each in self.aborted_transactions]
+        if batches := committed_batches(records._buffer, aborted):
+            self.bytes_read = records.size_in_bytes()  # which sends it to the back of the queue
+            self.next_fetch_offset = max(batches[-1].next_offset, self.fetch_offset)
+            self.leader_epoch = batches[-1].leader_epoch
+        yield from batches
+        self.drain()
+
+    def _maybe_skip_record(self, _: Batch) -> bool:
+        return False
 
 
-def without_nulls(values: list[Any]) -> list[bytes]:
-    return values if all(values) else [value or b"" for value in values]
+class _BatchFetcher(Fetcher):  # type: ignore[misc]
+    PartitionRecords = _WholeBatches
+
+    def fetch_records(self, *_: Any, **__: Any) -> tuple[dict[Any, list[Batch]], bool]:
+        """Never waits: each wait that times out leaves a cycle of garbage that holds a whole fetch."""
+        batches, _ = self.fetched_records(sys.maxsize)
+        self.send_fetches()
+        return batches, False
 
 
 class KafkaPythonReader:
@@ -47,16 +61,14 @@ class KafkaPythonReader:
         self._connect = connect
         self._topic = topic
         self._consumer: Any = None
-        self._positions: dict[Any, int] = {}
+        self._positions: dict[int, int] = {}
+        self._decoding: dict[int, Iterator[Fetched]] = {}  # what is left of each partition's fetch
         self._paused: frozenset[int] = frozenset()
 
     def seek(self, positions: Mapping[int, int]) -> None:
         # A new consumer has no prefetched records, and no stale idea of the topic's partitions.
         self.close()
-        self._positions = {
-            TopicPartition(self._topic, int(partition)): int(offset)
-            for partition, offset in positions.items()
-        }
+        self._positions = {int(partition): int(offset) for partition, offset in positions.items()}
         self._paused = frozenset()
 
     def pause(self, partitions: Collection[int]) -> None:
@@ -67,10 +79,10 @@ class KafkaPythonReader:
 
     def poll(self, timeout_seconds: float) -> list[Fetched]:
         try:
-            return wait_in_slices(self._fetch, timeout_seconds)
+            return wait_for_records(self._fetch, timeout_seconds)
         except UnavailableError:
             return []
-        except errors.KafkaError as error:
+        except (errors.KafkaError, DamagedBatchError) as error:
             # The consumer may be ahead of what we returned. The next one starts where we are.
             self.close()
             if isinstance(error, errors.RetriableError | errors.UnknownBrokerIdError):
@@ -78,6 +90,7 @@ class KafkaPythonReader:
             raise self._explain(error) from error
 
     def close(self) -> None:
+        self._decoding.clear()
         if self._consumer is not None:
             self._consumer.close()
             self._consumer = None
@@ -97,45 +110,62 @@ class KafkaPythonReader:
             enable_auto_commit=False,
             auto_offset_reset="none",
             allow_auto_create_topics=False,
-            max_poll_records=POLL_RECORDS,
+            max_partition_fetch_bytes=self._share_bytes,
             fetch_max_bytes=FETCH_BYTES,
             fetch_max_wait_ms=FETCH_WAIT_MS,
             metrics_enabled=False,
         )
-        self._consumer.assign(list(self._positions))
-        for key, offset in self._positions.items():
-            self._consumer.seek(key, offset)
+        theirs = self._consumer._fetcher
+        self._consumer._fetcher = _BatchFetcher(
+            theirs._client, theirs._subscriptions, **theirs.config
+        )
+        self._consumer.assign(self._keys(self._positions))
+        for partition, offset in self._positions.items():
+            self._consumer.seek(TopicPartition(self._topic, partition), offset)
         self._apply_pauses()
 
+    @property
+    def _share_bytes(self) -> int:
+        return FETCH_BYTES // len(self._positions)
+
+    def _keys(self, partitions: Collection[int]) -> list[Any]:
+        return [TopicPartition(self._topic, partition) for partition in partitions]
+
     def _apply_pauses(self) -> None:
-        self._consumer.pause(*(key for key in self._positions if key.partition in self._paused))
-        self._consumer.resume(*self._unpaused())
+        self._consumer.pause(*self._keys(self._positions.keys() & self._paused))
+        self._consumer.resume(*self._keys(self._positions.keys() - self._paused))
 
-    def _unpaused(self) -> list[Any]:
-        return [key for key in self._positions if key.partition not in self._paused]
-
-    def _fetch(self, wait_seconds: float) -> list[Fetched]:
-        if not (unpaused := self._unpaused()):
-            time.sleep(wait_seconds)
+    def _fetch(self) -> list[Fetched]:
+        if self._paused.issuperset(self._positions):
             return []
         if self._consumer is None:
             self._open()
-        polled = self._consumer.poll(timeout_ms=wait_seconds * 1000)
-        moved = {}
-        for key in unpaused:
-            records = polled.get(key, ())
-            position = records[-1].offset + 1 if records else self._positions[key]
-            # Asking for one position costs a pass over all partitions, so only ask when behind.
-            if position < (self._consumer.highwater(key) or 0):
-                position = self._consumer.position(key, timeout_ms=0)
-            if position != self._positions[key]:
-                moved[key] = _to_arrays(key.partition, records, position)
-        self._positions.update({key: fetched.position for key, fetched in moved.items()})
-        return list(moved.values())
+        if fetched := self._take():
+            return fetched
+        for key, batches in self._consumer.poll().items():
+            position = self._positions[key.partition]
+            self._decoding[key.partition] = decode(
+                key.partition, batches, position, self._share_bytes, POLL_RECORDS
+            )
+            self._make_room(max(len(batch.body) for batch in batches))
+        return self._take()
 
+    def _make_room(self, batch_bytes: int) -> None:
+        """A fetch that is shared evenly lets partitions merge soonest, but each share must hold a
+        few batches: one that is cut off is sent again."""
+        config, key = self._consumer._fetcher.config, "max_partition_fetch_bytes"
+        config[key] = max(config[key], min(4 * batch_bytes, _LARGEST_USUAL_BATCH))
 
-def _to_arrays(partition: int, records: Sequence[Any], position: int) -> Fetched:
-    offsets = np.fromiter(map(_OFFSET, records), np.int64, len(records))
-    stamps_ms = np.fromiter(map(_STAMP, records), np.int64, len(records))
-    values = without_nulls(list(map(_VALUE, records)))
-    return Fetched(partition, offsets, to_microseconds(stamps_ms), values, position)
+    def _take(self) -> list[Fetched]:
+        """A run of each partition in turn. Empty only if no unpaused one has anything left."""
+        fetched, records, size = [], 0, 0
+        for partition in [each for each in self._decoding if each not in self._paused]:
+            runs = self._decoding.pop(partition)
+            if run := next(runs, None):
+                self._decoding[partition] = runs
+                fetched.append(run)
+                records, size = records + len(run.values), size + int(run.values.sizes.sum())
+                if records >= POLL_RECORDS or size >= FETCH_BYTES:
+                    break
+        self._positions.update({run.partition: run.position for run in fetched})
+        return fetched

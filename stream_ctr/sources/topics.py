@@ -1,12 +1,15 @@
 """What the live pipeline needs from Kafka, as small interfaces. Times are epoch µs."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.errors import ConfigError
+
+if TYPE_CHECKING:  # it loads Numba, which producers and admin commands do without
+    from stream_ctr.sources.values import Values
 
 
 class Fetched(NamedTuple):
@@ -15,7 +18,7 @@ class Fetched(NamedTuple):
     partition: int
     offsets: NDArray[np.int64]
     stamps: NDArray[np.int64]  # Kafka record times; negative where a record has none
-    values: list[bytes]  # a null value is empty
+    values: "Values"  # a null value is empty
     position: int  # the next offset to read: past transaction markers and aborted records too
 
 

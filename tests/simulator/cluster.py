@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from stream_ctr.sources.topics import Extent, Fetched, MissingTopicError, OutOfRangeError
+from stream_ctr.sources.values import Values
 from tests.simulator.broker import Broker
 from tests.simulator.faults import Faults
 from tests.simulator.scheduler import Process
@@ -99,6 +100,6 @@ class FakeReader:
             number,
             np.array([record.offset for record in records], np.int64),
             np.array([record.stamp for record in records], np.int64),
-            [record.value for record in records],
+            Values.of([record.value for record in records]),
             self._positions[number],
         )

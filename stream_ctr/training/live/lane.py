@@ -1,28 +1,31 @@
 """One topic's records, merged by arrival and encoded, and the model's position among them."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from stream_ctr.compiled.runs import Indexes
 from stream_ctr.config import JoinSettings
 from stream_ctr.examples import NO_ID, Examples, Records
-from stream_ctr.features.encoder import Encoded, Encoder
+from stream_ctr.features.encoder import BATCH_FEATURES, Encoded, Encoder
 from stream_ctr.features.problems import ACCEPTED
-from stream_ctr.features.records import pack
+from stream_ctr.features.records import RawRecords
 from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import Arrived, Merger, arrived, lengths, position_of
+from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
 from stream_ctr.sources.feed import Feed, Read
 from stream_ctr.sources.topics import Cluster, Fetched, Reader
+from stream_ctr.sources.values import Values, interleave
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.live.ripening import last_of_each
 from stream_ctr.training.rejects import Reject
 from stream_ctr.training.runtime import Aside
 
 _RECORDS_FOR_A_THREAD = 1000  # about a millisecond's encoding
+_PART_BYTES = 6 << 20  # of records, laid out for the encoder at a time
 
 
 class Part(NamedTuple):
@@ -30,6 +33,18 @@ class Part(NamedTuple):
     examples: Examples  # their `record` is an index among the places
     census: Counter[str]
     rejects: dict[int, Reject]  # by that index too
+
+
+class _Run(Protocol):
+    """Consecutive records of one partition."""
+
+    @property
+    def sizes(self) -> Records: ...
+
+    def split(self, records: int, /) -> tuple[Self, Self]: ...
+
+
+Run = TypeVar("Run", bound=_Run)
 
 
 class BaseLane(ABC):
@@ -64,8 +79,8 @@ class BaseLane(ABC):
         return bool(reads)
 
     def release(self, frontiers: Mapping[int, int]) -> Iterator[Part]:
-        """What has been read up to these frontiers. Only one part is encoded before it is asked for."""
-        return map(self._without_replayed, self._encode(self._merger.take(frontiers)))
+        """What has been read up to these frontiers. Little is encoded before it is asked for."""
+        return map(self._without_replayed, self._encode(self._merger.take(frontiers).places))
 
     def note_taken(self, places: Records) -> None:
         for last in last_of_each(places):
@@ -87,7 +102,7 @@ class BaseLane(ABC):
     def _arrived(self, read: Read) -> Arrived:
         fetched, join = read.fetched, self._join
         records = arrived(
-            fetched.partition, fetched.offsets, read.arrivals, fetched.values, self._sizes(fetched)
+            fetched.partition, fetched.offsets, read.arrivals, [], self._keep(fetched)
         )
         # A record that we saw appear gets its whole window from then, however old its stamp.
         appeared = np.maximum(read.arrivals, read.absent_at - join.grace)
@@ -104,15 +119,16 @@ class BaseLane(ABC):
         return part
 
     @abstractmethod
-    def _sizes(self, fetched: Fetched) -> Records:
-        """The bytes that each record takes while it waits to be merged."""
+    def _keep(self, fetched: Fetched) -> Records:
+        """Hold on to the records while they wait to be merged. Returns the bytes that each takes."""
 
     @abstractmethod
     def _event_times(self, fetched: Fetched, indexes: list[int]) -> Times:
         """These records' own `ts`, or 0."""
 
     @abstractmethod
-    def _encode(self, merged: Arrived) -> Iterator[Part]: ...
+    def _encode(self, places: Records) -> Iterator[Part]:
+        """These records, which are the next that are kept of each partition."""
 
 
 class Lane(BaseLane):
@@ -130,39 +146,79 @@ class Lane(BaseLane):
         self._encoder, self._encoding = encoder, Aside()
         super().__init__(cluster, topic, position, cluster.reader(topic), join, clock)
 
-    def _sizes(self, fetched: Fetched) -> Records:
-        return lengths(fetched.values)
+    def rewind(self) -> None:
+        self._encoding.finish()
+        self._kept: defaultdict[int, deque[Values]] = defaultdict(deque)
+        super().rewind()
+
+    def _keep(self, fetched: Fetched) -> Records:
+        self._kept[fetched.partition].append(fetched.values)
+        return fetched.values.sizes
 
     def _event_times(self, fetched: Fetched, indexes: list[int]) -> Times:
         self._encoding.finish()  # the encoder does one thing at a time
         times = np.zeros(len(indexes), np.int64)
-        for encoded in self._encoder.encode_all(pack([fetched.values[at] for at in indexes])):
+        for encoded in self._encoder.encode_all(fetched.values[np.array(indexes)].packed()):
             times[encoded.first + encoded.examples.rows["record"]] = encoded.examples.rows["ts"]
         return times
 
-    def _encode(self, merged: Arrived) -> Iterator[Part]:
-        if not merged.values:
+    def _encode(self, places: Records) -> Iterator[Part]:
+        if not len(places):
             return iter(())
-        batches, first = self._encoder.encode_all(pack(merged.values)), list[Encoded]()
-        is_long = len(merged.values) >= _RECORDS_FOR_A_THREAD
-        self._encoding.start(lambda: first.append(next(batches)), is_long=is_long)
-        return self._parts(merged, chain(first, batches))
+        cuts = np.flatnonzero(np.diff(places["size"].cumsum() // _PART_BYTES)) + 1
+        # Taken off the queues now, as polls add to those while another thread encodes.
+        pieces = deque((each, *pop_runs(self._kept, each)) for each in np.split(places, cuts))
+        parts, first = self._parts(pieces), list[Part]()
+        is_long = len(places) >= _RECORDS_FOR_A_THREAD
+        self._encoding.start(lambda: _take_some(parts, first), is_long=is_long)
+        return self._once_encoded(chain(first, parts))
 
-    def _parts(self, merged: Arrived, batches: Iterator[Encoded]) -> Iterator[Part]:
+    def _once_encoded(self, parts: Iterator[Part]) -> Iterator[Part]:
         self._encoding.finish()
-        for encoded in batches:
-            places = merged.places[encoded.first : encoded.first + len(encoded.problems)]
-            rejects = {
-                index: Reject(self.feed.topic, position_of(places, index), reason, record)
-                for index, reason, record in reasons(encoded, merged.values, self._encoder)
-            }
-            yield Part(places, encoded.examples, encoded.census, rejects)
+        yield from parts
+
+    def _parts(self, pieces: deque[tuple[Records, list[Values], list[Indexes]]]) -> Iterator[Part]:
+        while pieces:
+            merged, runs, seats = pieces.popleft()
+            raw = interleave(runs, seats, merged["size"])
+            for encoded in self._encoder.encode_all(raw):
+                places = merged[encoded.first : encoded.first + len(encoded.problems)]
+                rejects = {
+                    index: Reject(self.feed.topic, position_of(places, index), reason, record)
+                    for index, reason, record in reasons(encoded, raw, self._encoder)
+                }
+                yield Part(places, encoded.examples, encoded.census, rejects)
+
+
+def _take_some(parts: Iterator[Part], taken: list[Part]) -> None:
+    """Crosses can make records a hundred times larger, so the rest wait until there is room."""
+    for part in parts:
+        taken.append(part)
+        if sum(len(each.examples.slots) for each in taken) >= BATCH_FEATURES:
+            return
+
+
+def pop_runs(queues: Mapping[int, deque[Run]], places: Records) -> tuple[list[Run], list[Indexes]]:
+    """Take these records off their partitions' queues: runs, and which of the places each one is."""
+    # Each partition's records are in order, so its runs fill its places one after another.
+    by_partition = places["partition"].astype(np.int16).argsort(kind="stable")
+    runs, seats, seated = [], [], 0
+    for partition, end in enumerate(np.bincount(places["partition"]).cumsum().tolist()):
+        while seated < end:
+            run = queues[partition].popleft()
+            if len(run.sizes) > end - seated:
+                run, rest = run.split(end - seated)
+                queues[partition].appendleft(rest)
+            runs.append(run)
+            seats.append(by_partition[seated : seated + len(run.sizes)])
+            seated += len(run.sizes)
+    return runs, seats
 
 
 def reasons(
-    encoded: Encoded, values: list[bytes], encoder: Encoder
+    encoded: Encoded, raw: RawRecords, encoder: Encoder
 ) -> Iterator[tuple[int, str, bytes]]:
     """Each rejected record's index in the batch, why it was rejected, and its bytes."""
     for index in np.flatnonzero(encoded.problems > ACCEPTED).tolist():
-        record = values[encoded.first + index]
+        record = raw.record(encoded.first + index)
         yield index, encoder.explain(encoded.problems[index], record), record

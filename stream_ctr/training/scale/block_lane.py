@@ -1,21 +1,19 @@
 """The impressions' lane when workers encode them. It gives what a `Lane` would, in the same order."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream_ctr.compiled.jit import kernel
-from stream_ctr.compiled.machine import Bytes, unsigned
+from stream_ctr.compiled.runs import Indexes, copy_runs, edges_of
 from stream_ctr.config import JoinSettings, KafkaSettings
 from stream_ctr.examples import Examples, Records
 from stream_ctr.features.shapes import Shape
 from stream_ctr.join.joiner import Times
-from stream_ctr.join.merge import Arrived, position_of
+from stream_ctr.join.merge import position_of
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
 from stream_ctr.store.state import State, TopicPosition
-from stream_ctr.training.live.lane import BaseLane, Part
+from stream_ctr.training.live.lane import BaseLane, Part, pop_runs
 from stream_ctr.training.rejects import Reject
 from stream_ctr.training.scale.block_reader import BlockReader
 from stream_ctr.training.scale.blocks import ROWS, TYPES, Block, Recipe
@@ -60,7 +58,7 @@ class BlockLane(BaseLane):
             blocks.append(block)
         return blocks[::-1]
 
-    def _sizes(self, fetched: Fetched) -> Records:
+    def _keep(self, fetched: Fetched) -> Records:
         sizes = np.concatenate([block.sizes for block in self._latest(fetched)])
         return np.dot(sizes, [kind.itemsize for kind in TYPES])  # type: ignore[no-any-return]
 
@@ -72,18 +70,10 @@ class BlockLane(BaseLane):
             times.append(np.where(made > 0, last_times, 0))
         return np.concatenate(times)[indexes]
 
-    def _encode(self, merged: Arrived) -> Iterator[Part]:
-        if not len(places := merged.places):
+    def _encode(self, places: Records) -> Iterator[Part]:
+        if not len(places):
             return
-        # Each partition's records are in order, so its blocks fill its places one after another.
-        counts = np.bincount(places["partition"]).tolist()
-        blocks = [
-            block
-            for number, count in enumerate(counts)
-            for block in _pop(self._blocks.arrived[number], count)
-        ]
-        by_partition = places["partition"].astype(np.int16).argsort(kind="stable")
-        seats = np.split(by_partition, np.cumsum([len(block.offsets) for block in blocks[:-1]]))
+        blocks, seats = pop_runs(self._blocks.arrived, places)
         census: Counter[str] = Counter()
         rejects = {}
         for block, own in zip(blocks, seats, strict=True):
@@ -111,41 +101,18 @@ def follow_blocks(
     return BlockLane(cluster, topic, source, blocks, settings.join, clock)
 
 
-def _pop(queue: deque[Block], records: int) -> Iterator[Block]:
-    while records:
-        block = queue.popleft()
-        if len(block.offsets) > records:
-            block, rest = block.split(records)
-            queue.appendleft(rest)
-        records -= len(block.offsets)
-        yield block
-
-
-def _interleave(blocks: list[Block], seats: list[NDArray[np.intp]], records: int) -> Examples:
+def _interleave(blocks: list[Block], seats: list[Indexes], records: int) -> Examples:
     """`seats` says, for each block's records, which of the result's records they are."""
     arrays = []
     for column, kind in enumerate(TYPES):
-        edges = np.zeros(records + 1, np.int64)
+        lengths = np.empty(records, np.int64)
         for block, own in zip(blocks, seats, strict=True):
-            edges[1:][own] = block.sizes[:, column]
-        made = edges[1:].copy() if column == ROWS else None
-        edges.cumsum(out=edges)
+            lengths[own] = block.sizes[:, column]
+        edges = edges_of(lengths)
         arrays.append(out := np.empty(edges[-1], kind))
         for block, own in zip(blocks, seats, strict=True) if len(out) else ():
-            source = block.examples[column].view(np.uint8)
-            _seat(source, own, edges, kind.itemsize, out.view(np.uint8))
-        if made is not None:
-            out["record"] = np.arange(records, dtype=np.int32).repeat(made)
+            own_lengths = lengths[own]
+            copy_runs(block.examples[column], edges_of(own_lengths), own_lengths, out, edges[own])
+        if column == ROWS:
+            out["record"] = np.arange(records, dtype=np.int32).repeat(lengths)
     return Examples(*arrays)
-
-
-@kernel
-def _seat(
-    source: Bytes, seats: NDArray[np.intp], edges: NDArray[np.int64], size: int, out: Bytes
-) -> None:
-    at = 0
-    for seat in seats:
-        start, length = edges[seat] * size, (edges[seat + 1] - edges[seat]) * size
-        for index in range(length):
-            out[unsigned(start + index)] = source[unsigned(at + index)]
-        at += length

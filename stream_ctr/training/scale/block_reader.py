@@ -14,6 +14,7 @@ import numpy as np
 from stream_ctr.config import SECOND, KafkaSettings, ModelSettings
 from stream_ctr.errors import ConfigError
 from stream_ctr.sources.topics import Cluster, Extent, Fetched, OutOfRangeError
+from stream_ctr.sources.values import Values
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.scale.blocks import Assembly, Block, ForeignBlockError, Recipe, is_piece
 from stream_ctr.training.scale.orders import Orders, examples_retention, outlasting_deletion
@@ -195,7 +196,7 @@ class BlockReader:
         self.arrived[number].extend(taken)
         offsets = np.concatenate([np.empty(0, np.int64), *(block.offsets for block in taken)])
         stamps = np.concatenate([np.empty(0, np.int64), *(block.stamps for block in taken)])
-        return Fetched(number, offsets, stamps, [], own.wanted)
+        return Fetched(number, offsets, stamps, Values.of([]), own.wanted)
 
 
 def _leaves_gap(block: Block, wanted: int) -> bool:

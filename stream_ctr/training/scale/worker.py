@@ -12,7 +12,6 @@ from typing import Any
 from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, ModelSettings
 from stream_ctr.errors import UnavailableError
 from stream_ctr.features.encoder import Encoder
-from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import topic_shapes
 from stream_ctr.sources.topics import Cluster, Fetched, Group, Outlet, OutOfRangeError
 from stream_ctr.store.base import Store
@@ -222,12 +221,13 @@ class Worker:
         if not values:  # only transaction markers, which the trainer must get past too
             yield Block.empty(start, fetched.position)
             return
-        for encoded in self._encoder.encode_all(pack(values)):
+        raw = values.packed()
+        for encoded in self._encoder.encode_all(raw):
             own = slice(encoded.first, after := encoded.first + len(encoded.problems))
             end = int(offsets[after]) if after < len(offsets) else fetched.position
             rejects = {
                 int(offsets[own][index]): (reason, record)
-                for index, reason, record in reasons(encoded, values, self._encoder)
+                for index, reason, record in reasons(encoded, raw, self._encoder)
             }
             sizes = record_sizes(encoded.examples, len(encoded.problems))
             parts = offsets[own], fetched.stamps[own], sizes, encoded.examples, encoded.census
