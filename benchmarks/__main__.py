@@ -18,6 +18,7 @@ from benchmarks import (
     latency,
     live,
     opening,
+    partitions,
     rank,
     replay,
     sampling,
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "following": following,
     "opening": opening,
     "live": live,
+    "partitions": partitions,
     "scale": scale,
     "latency": latency,
     "http": service,
@@ -56,7 +58,8 @@ NAMES = [*BENCHMARKS, ACCURACY]
 DEFAULTS = [
     name
     for name in BENCHMARKS
-    if name not in ("growth", "scale", "sizing", "sampling", "forgetting", "exploration")
+    if name
+    not in ("growth", "partitions", "scale", "sizing", "sampling", "forgetting", "exploration")
 ]
 
 

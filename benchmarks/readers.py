@@ -7,16 +7,16 @@ from contextlib import closing
 import confluent_kafka
 import kafka
 
-from benchmarks.broker import IMPRESSIONS, PARTITIONS, TIMEOUT_SECONDS
+from benchmarks.broker import TIMEOUT_SECONDS, Topics
 from benchmarks.report import BenchmarkError
 
 BATCH = 2000
 FETCH_BYTES = 4 << 20
 
-Reader = Callable[[str, int], Iterator[list[bytes]]]
+Reader = Callable[[str, Topics, int], Iterator[list[bytes]]]
 
 
-def read_with_confluent(servers: str, count: int) -> Iterator[list[bytes]]:
+def read_with_confluent(servers: str, topics: Topics, count: int) -> Iterator[list[bytes]]:
     settings = {
         "bootstrap.servers": servers,
         "group.id": "bench",
@@ -29,14 +29,17 @@ def read_with_confluent(servers: str, count: int) -> Iterator[list[bytes]]:
     }
     with closing(confluent_kafka.Consumer(settings)) as consumer:
         consumer.assign(
-            [confluent_kafka.TopicPartition(IMPRESSIONS, number, 0) for number in range(PARTITIONS)]
+            [
+                confluent_kafka.TopicPartition(topics.impressions, number, 0)
+                for number in range(topics.partitions)
+            ]
         )
         yield from _batches(
             lambda limit: [record.value() for record in consumer.consume(limit, 1)], count
         )
 
 
-def read_with_kafka_python(servers: str, count: int) -> Iterator[list[bytes]]:
+def read_with_kafka_python(servers: str, topics: Topics, count: int) -> Iterator[list[bytes]]:
     with kafka.KafkaConsumer(
         bootstrap_servers=servers,
         enable_auto_commit=False,
@@ -45,7 +48,12 @@ def read_with_kafka_python(servers: str, count: int) -> Iterator[list[bytes]]:
         fetch_max_wait_ms=10,
         metrics_enabled=False,
     ) as consumer:
-        consumer.assign([kafka.TopicPartition(IMPRESSIONS, number) for number in range(PARTITIONS)])
+        consumer.assign(
+            [
+                kafka.TopicPartition(topics.impressions, number)
+                for number in range(topics.partitions)
+            ]
+        )
         yield from _batches(
             lambda limit: [
                 record.value for part in consumer.poll(1000, limit).values() for record in part
@@ -62,7 +70,7 @@ def _batches(poll: Callable[[int], list[bytes]], count: int) -> Iterator[list[by
             yield values
             last_read = time.monotonic()
         elif time.monotonic() - last_read > TIMEOUT_SECONDS:
-            raise BenchmarkError(f"The topic {IMPRESSIONS} ended {count:,} records early")
+            raise BenchmarkError(f"The impressions ended {count:,} records early")
 
 
 READERS: dict[str, Reader] = {

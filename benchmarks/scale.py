@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from redis import Redis
 
-from benchmarks import broker, live, product, sizing, vowpal
+from benchmarks import broker, product, sizing, vowpal
+from benchmarks.broker import Topics
 from benchmarks.data.criteo import CRITEO
 from benchmarks.data.logs import START_MS, Logs, generate
 from benchmarks.readers import READERS
 from benchmarks.report import BenchmarkError, Row, Table, expect, progress
-from benchmarks.timing import REPEATS, Argument, scratch, time_process
+from benchmarks.timing import REPEATS, scratch, time_process
 from stream_ctr.config import SECOND, Config, FeatureSettings, JoinSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
@@ -35,15 +36,6 @@ RATES = (10_000, 100_000, 1_000_000)  # impressions a second
 HEADROOM = 2  # workers should be half idle, so that they can catch up
 SCORERS = 50
 MB = sizing.MB
-
-
-class Topics(NamedTuple):
-    logs: Logs
-    impressions: str
-    clicks: str
-
-    def examples(self, client: str) -> str:
-        return f"{self.impressions}-{client}"
 
 
 class Cost(NamedTuple):
@@ -77,36 +69,25 @@ def _redis_bytes(services: Services, direction: str) -> int:
         return int(redis.info("stats")[f"total_net_{direction}_bytes"])
 
 
-def _forget_model(services: Services) -> None:
-    with Redis.from_url(services.redis) as redis:
-        redis.flushdb()
-
-
 def _catch_up(
-    command: str, services: Services, topics: Topics, client: str, examples: str
+    command: str, services: Services, topics: Topics, client: str
 ) -> tuple[Cost, dict[str, Any]]:
-    _forget_model(services)
-    arguments: list[Argument] = [
-        *broker.train_arguments(services)[1:],
-        *("--impressions-topic", topics.impressions, "--clicks-topic", topics.clicks),
-        *("--examples-topic", examples, "--until-caught-up", "--json"),
-    ]
-    with scratch() as folder:
-        (config := folder / "config.toml").write_text(f'[kafka]\nclient = "{client}"\n')
+    examples = "--examples-topic", f"{topics.impressions}-{client}"
+    with broker.catching_up(services, topics, client) as flags:
         before = _cpu_seconds()
-        process = time_process([product.NAME, command, *arguments, "--config", config])
+        process = time_process([product.NAME, command, *flags, *examples, "--json"])
     return Cost(process.seconds, _cpu_seconds() - before), json.loads(process.stdout)
 
 
 def work(services: Services, client: str, topics: Topics) -> Cost:
-    cost, figures = _catch_up("join", services, topics, client, topics.examples(client))
+    cost, figures = _catch_up("join", services, topics, client)
     expect("Events encoded", figures["examples"], topics.logs.events)
     return cost._replace(bytes_written=figures["bytes"])
 
 
 def train(services: Services, client: str, topics: Topics) -> Cost:
     before = _redis_bytes(services, "input")
-    cost, figures = _catch_up("train", services, topics, client, topics.examples(client))
+    cost, figures = _catch_up("train", services, topics, client)
     expect("Events learned", figures["learned"], topics.logs.events)
     expect("Clicks joined", figures["positives"], topics.logs.positives)
     return cost._replace(bytes_written=_redis_bytes(services, "input") - before)
@@ -135,12 +116,7 @@ def time_stages(
 
 def publish(services: Services, name: str, events: int) -> Topics:
     topics = Topics(generate(CRITEO, events), f"{name}-impressions", f"{name}-clicks")
-    broker.create_topics(services, topics[1:], "CreateTime")
-    progress(f"  Publishing {events:,} events")
-    with broker.open_producer(services, linger_ms=50) as producer:
-        live.publish(producer, topics.logs.impressions, topics.impressions)
-        live.publish(producer, topics.logs.clicks, topics.clicks)
-    return topics
+    return broker.publish_backlog(services, topics)
 
 
 def time_clicks(services: Services, few: Topics, clicks: int) -> Stage:
@@ -151,14 +127,14 @@ def time_clicks(services: Services, few: Topics, clicks: int) -> Stage:
         line = '{{"impression_id":"other{}","ts":{}}}\n'.format
         more = "".join(line(number, START_MS + number) for number in range(clicks - FEW))
         (log := folder / "clicks.jsonl").write_text(more + few.logs.clicks.read_text())
-        live.publish(producer, log, clicked.clicks)
+        broker.publish(producer, log, clicked.clicks)
     program = {"clicks": partial(train, services, FAST)}
     return time_stages(program, clicked, few, REPEATS)["clicks"]._replace(events=clicks)
 
 
 def bytes_to_a_scorer(services: Services, topics: Topics) -> int:
     progress("  A trainer with a scorer following")
-    _forget_model(services)
+    broker.forget_models(services)
     with sizing.running(sys.executable, "-c", sizing.FOLLOWER, services.redis):
         before = _redis_bytes(services, "output")
         train(services, FAST, topics)

@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from redis import Redis
 
-from benchmarks import broker, live, product
+from benchmarks import broker, product
 from benchmarks.data import shop
 from benchmarks.data.logs import Logs, generate
 from benchmarks.report import BenchmarkError, Row, Table, progress
@@ -163,10 +163,8 @@ def run(events: int) -> Table:
     logs = generate(shop.SHOP, events, joined=False)
     # Compiling takes more memory than learning.
     time_process([product.NAME, "demo", "--events", "10000"])
-    with broker.services_with_topics("CreateTime") as services:
-        with broker.open_producer(services, linger_ms=50) as producer:
-            live.publish(producer, logs.impressions, broker.IMPRESSIONS)
-            live.publish(producer, logs.clicks, broker.CLICKS)
+    with broker.own_services() as services:
+        broker.publish_backlog(services, broker.Topics(logs))
         on_disk = sum(
             segment.stat().st_size
             for topic in (broker.IMPRESSIONS, broker.CLICKS)
