@@ -8,6 +8,7 @@ from stream_ctr.errors import InputError, ModelNotFoundError
 from stream_ctr.store import open_store
 from stream_ctr.training.live import intake, ripening
 from stream_ctr.training.status import end_hold
+from stream_ctr.training.stored import StoredModel
 from tests.events import click, impression, run, run_json, traffic
 from tests.kafka_tools import delete_records
 from tests.live_tools import HOUR_MS, QUICK, Site, now_ms, past_traffic, pick
@@ -222,6 +223,16 @@ def test_clicks_that_name_no_impression_raise_an_alert(services):
     assert alert.startswith("75% of recent clicks name no impression")
 
 
+def test_clicks_that_come_long_before_their_impressions_raise_no_alert(services):
+    site = Site(services)
+    impressions, clicks = past_traffic(5000)
+    site.click(clicks)
+    site.show(impressions[:1500], delay_ms=HOUR_MS // 6)  # and the others are yet to come
+    figures = site.catch_up()
+    assert figures["pending"] > 2 * figures["positives"] > 0
+    assert not figures["alerts"]
+
+
 def test_skipping_a_gap_ends_the_hold_on_what_was_deleted(services):
     site = Site(services, guard_hold_limit="0s")
     impressions, clicks, _ = backlog((3000, 1), (2000, 0))
@@ -254,7 +265,8 @@ def test_an_answer_left_for_a_stopped_trainer_covers_all_that_is_held(
     with pytest.raises(InputError, match="held"):
         site.catch_up(guard_hold_limit="0s")
     learned = site.status()["learned"]
-    with open_store(site.store) as store:
+    with open_store(site.store) as store, monkeypatch.context() as patch:
+        patch.delattr(StoredModel, "apply")  # no weights are loaded for this
         end_hold(store, site.model, verdict)
     figures = site.catch_up()
     assert pick(figures, "learned", "health") == (learned if verdict == "skip" else 27_000, "ok")

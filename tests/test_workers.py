@@ -1,5 +1,6 @@
 """Workers and a trainer of blocks, on real Kafka, against a single process."""
 
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.scale import block_reader
 from stream_ctr.training.scale.working import work
 from tests.events import impression, replay_events, run_json
-from tests.kafka_tools import add_partitions, make_topic, read_all
+from tests.kafka_tools import add_partitions, make_topic, publish, read_all
 from tests.live_tools import (
     CLIENTS,
     HOUR_MS,
@@ -33,7 +34,7 @@ from tests.test_outcomes import NAMES, funnel
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(block_reader, "PATIENCE", SECOND // 2)
+    monkeypatch.setattr(block_reader, "PATIENCE", SECOND // 4)
 
 
 @pytest.fixture
@@ -146,12 +147,23 @@ def test_somebody_elses_topic_is_left_alone(services):
     assert len(read_all(site.servers, other.shown)) == 20
 
 
-def test_a_block_of_other_features_is_refused_until_workers_send_the_right_ones(services, topic):
-    site = Site(services)
+def test_a_block_of_other_features_is_refused_until_workers_send_the_right_ones(
+    services, topic, caplog
+):
+    site, refusal = Site(services), r'"bits":15.*"bits":14.*None was learned'
     site.send(*past_traffic(500))
     publish_all(site, topic, features_bits=15)
-    with pytest.raises(ConfigError, match=r'"bits":15.*"bits":14.*None was learned'):
-        site.catch_up(kafka_examples_topic=topic)
+    # Old blocks do not stop a trainer, but a worker that still sends such blocks does.
+    with (
+        pytest.raises(ConfigError, match=refusal),
+        site.training(kafka_examples_topic=topic) as trainer,
+    ):
+        trainer.idle(1.3)
+        assert re.search(f"No blocks come.*{refusal}", caplog.text)
+        publish(site.servers, topic, read_all(site.servers, topic))
+        has_waited = True
+        trainer.wait_for(impressions=1)
+    assert has_waited
     assert site.status()["impressions"] == 0
     with pytest.raises(ConfigError, match=r"features\.bits = 14, not 15"):
         publish_all(site, topic, features_bits=15)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from stream_ctr.config import HOUR, SECOND
 from stream_ctr.errors import InputError
+from stream_ctr.features.envelope import _YEAR_2000
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader
 
-_YEAR_2000 = 946_684_800 * SECOND
 LAST_PARTITION = 1 << 31  # sorts after every real one
 _STRAY_AHEAD = HOUR
 _STALLED_AFTER = 5 * SECOND

@@ -1,11 +1,17 @@
 """Says so, in the log and in `status`, when something is wrong that does not stop learning."""
 
 import logging
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stream_ctr.config import describe_duration, format_duration, suggest
 from stream_ctr.errors import InputError
 from stream_ctr.features.plan import lineage
 from stream_ctr.join.delays import percentile
+from stream_ctr.join.id_log import COUNTED
+from stream_ctr.join.joiner import Joiner
 from stream_ctr.monitoring.drift import standing_alarm
 from stream_ctr.monitoring.table import DRIFT_ALERTS
 from stream_ctr.store.state import Counters
@@ -16,7 +22,7 @@ from stream_ctr.training.tree_inputs import lacking_inputs, misplaced_inputs
 logger = logging.getLogger(__name__)
 
 _PERIOD = 1000  # an alert ends after this many events without its cause
-_MOST_STRAY = 0.5
+_MOST_STRAY, _ENOUGH_CLICKS = 0.5, 200
 # For each counter: what it is a share of, and the count and share that raise its alert.
 _LIMITS = {
     "rejected_impressions": ("impressions", 3, 0.05),
@@ -106,7 +112,8 @@ class Alerts:
 
     def _stray_clicks(self) -> str | None:
         """Clicks wait an hour before they count as unmatched, which is too long to say nothing."""
-        if (share := self._model.joiner.uncounted_share(self._taken_to)) <= _MOST_STRAY:
+        skew = self._model.state.settings.join.skew
+        if (share := _stray_share(self._model.joiner, self._taken_to, skew)) <= _MOST_STRAY:
             return None
         return (
             f"{share:.0%} of recent clicks name no impression. Check their ids, that every "
@@ -127,6 +134,27 @@ class Alerts:
             f"The config names {', '.join(map(repr, unseen))}, which no impression has had so far. "
             + suggest(unseen[0], sorted(state.fields))
         )
+
+
+def _stray_share(joiner: Joiner, taken_to: int, skew: int) -> float:
+    """Of the latest clicks whose impressions should have been taken, how many were not. 0 if few.
+
+    Impressions may reach Kafka long after their clicks, so they must be past in event time too.
+    """
+    (oldest, newest), (first, end) = joiner.seen.span, joiner.clicks.span
+    if not (taken_to and oldest < newest):
+        return 0.0
+    shown = np.sort(joiner.seen.read(max(newest - _PERIOD, oldest), newest)["ts"])
+    shown_to = shown[len(shown) // 10] - skew  # the slowest producers', but not one stray clock's
+
+    def is_due(start: int, stop: int) -> NDArray[np.bool_]:
+        clicks = joiner.clicks.read(start, stop)
+        return np.logical_and(clicks["detail"] < taken_to, clicks["ts"] < shown_to)
+
+    after = first + bisect_left(range(first, end), True, key=lambda at: not is_due(at, at + 1)[0])
+    start = max(after - _PERIOD, first)
+    marks = joiner.clicks.read(start, after)["mark"][is_due(start, after)] & COUNTED
+    return 1 - float(marks.mean()) if len(marks) >= _ENOUGH_CLICKS else 0.0
 
 
 def _total(counters: Counters, name: str, whole: str) -> int:

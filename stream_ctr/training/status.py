@@ -7,17 +7,13 @@ from stream_ctr.config import describe_time
 from stream_ctr.errors import ConfigError
 from stream_ctr.monitoring.figures import with_ages
 from stream_ctr.store.base import Store
-from stream_ctr.store.catalog import choose_model, load_model, model_names
-from stream_ctr.store.history import REQUEST, record_of
+from stream_ctr.store.catalog import choose_model, load_model, model_names, not_found
+from stream_ctr.store.history import REQUEST, read_whole_state, record_of
 from stream_ctr.store.lease import live_trainer
 from stream_ctr.store.serving import read_serving
 from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.runtime import Runtime
 from stream_ctr.training.stored import StoredModel
-
-
-def _load(store: Store, given: str | None) -> StoredModel:
-    return load_model(store, choose_model(store, given), StoredModel, served_only=True)
 
 
 def standing(store: Store, name: str) -> dict[str, Any]:
@@ -32,7 +28,7 @@ def standing(store: Store, name: str) -> dict[str, Any]:
 
 
 def status(store: Store, given: str | None) -> dict[str, Any]:
-    model = _load(store, given)
+    model = load_model(store, choose_model(store, given), StoredModel, served_only=True)
     return {
         **with_ages(model.report(), time.time()),
         **standing(store, model.state.model),
@@ -43,7 +39,9 @@ def status(store: Store, given: str | None) -> dict[str, Any]:
 
 def end_hold(store: Store, given: str | None, verdict: Verdict) -> Held:
     """Leave a request that the trainer carries out, now or when it next runs."""
-    state = _load(store, given).state
+    name = choose_model(store, given)
+    if (state := read_whole_state(store, name)) is None:
+        raise not_found(store, name)
     held = state.guard.held
     if held is None:
         raise ConfigError(f"Learning is not held in the model {state.model!r}: nothing to resume.")

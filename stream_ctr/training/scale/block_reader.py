@@ -29,17 +29,18 @@ class _Partition:
     def __init__(self, wanted: int, assembly: Assembly) -> None:
         self.wanted = wanted  # the next impression offset
         self.assembly = assembly
-        self.read_to = 0  # in the examples topic
+        self.read_to = self.old_to = 0  # in the examples topic, which ended at the second at first
         # For each block with impressions that the model has not taken: its end, and its own offset.
         self.untaken: deque[tuple[int, int]] = deque()
         self.refused: str | None = None
+        self.is_refusal_new = False
         self.is_ordered, self.renewals = False, 0
         self.waiting_since: int | None = None
         self.last_hope: int | None = None  # the examples offset by which a late block should come
 
     def note_progress(self) -> None:
         self.refused = self.waiting_since = self.last_hope = None
-        self.is_ordered, self.renewals = False, 0
+        self.is_ordered, self.is_refusal_new, self.renewals = False, False, 0
 
 
 class BlockReader:
@@ -130,25 +131,32 @@ class BlockReader:
     def _give_up_on(self, number: int, own: _Partition) -> None:
         if own.wanted < self._cluster.starts(self._source)[number]:
             raise OutOfRangeError
-        own.renewals += 1
-        if own.refused and own.renewals >= _LAST_RENEWAL:
+        # A block from before we started says nothing of today's workers, which may be yet to start.
+        own.renewals += own.is_refusal_new
+        if own.renewals >= _LAST_RENEWAL:
             raise ConfigError(
-                f"The topic {self._topic!r} has {own.refused}, where this model needs blocks made "
-                f"with the features {self._recipe.described}, its own [events] settings and the topic "
-                f"{self._source!r}. None was learned. Run `stream-ctr join` with this trainer's "
-                "--store, --model and --config, and start the trainer again."
+                f"{self._describe_refusal(own)} Run `stream-ctr join` with this trainer's --store, "
+                "--model and --config, and start the trainer again."
             )
         if not self._has_warned:
             logger.warning(
                 "No blocks come for partition %d of %r. Is `stream-ctr join --examples-topic %s` "
-                "running, with this trainer's --store and --model?",
+                "running, with this trainer's --store and --model?%s",
                 number,
                 self._source,
                 self._topic,
+                f" {self._describe_refusal(own)}" if own.refused else "",
             )
         own.waiting_since = own.last_hope = None
         own.is_ordered = self._has_warned = True
         self._orders.renew(number)
+
+    def _describe_refusal(self, own: _Partition) -> str:
+        return (
+            f"The topic {self._topic!r} has {own.refused}, where this model needs blocks made with "
+            f"the features {self._recipe.described}, its own [events] settings and the topic "
+            f"{self._source!r}. None was learned."
+        )
 
     def _make_topic(self) -> Extent:
         retention = examples_retention(self._settings.join)
@@ -167,7 +175,8 @@ class BlockReader:
         for number, own in self._partitions.items():
             # Another process may just have made the topic again, with fewer partitions.
             stored, start = position.offsets.get(number, 0), starts.get(number, 0)
-            own.read_to = stored if start <= stored <= extent.ends.get(number, 0) else start
+            own.old_to = extent.ends.get(number, 0)
+            own.read_to = stored if start <= stored <= own.old_to else start
         self._reader.seek({number: own.read_to for number, own in self._partitions.items()})
         self._is_open = True
 
@@ -179,7 +188,7 @@ class BlockReader:
             try:
                 whole = own.assembly.add(piece, offset)
             except ForeignBlockError as error:
-                whole, own.refused = None, str(error)
+                whole, own.refused, own.is_refusal_new = None, str(error), offset >= own.old_to
             if whole and _leaves_gap(whole[0], own.wanted):
                 own.is_ordered = True
             elif whole:
