@@ -22,7 +22,7 @@ from stream_ctr.http.app import Service
 from stream_ctr.http.settings import ServeSettings, read_token
 from tests.events import command, run
 from tests.http_tools import REQUEST, answer_on, serving
-from tests.redis_tools import LOOPBACK, RedisServer
+from tests.redis_tools import LOOPBACK, RedisServer, free_port
 from tests.store_tools import ITEMS, USER, teaching, wait_until
 
 BODY = orjson.dumps(REQUEST)
@@ -40,6 +40,11 @@ def archived(folder):
     return [orjson.loads(line) for line in lines]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def ask_each_worker(server, body, times):
     """Pauses the others, as the system picks which worker takes a connection."""
     workers = wait_until(lambda: len(found := server.workers()) == 2 and found)
@@ -49,6 +54,29 @@ def ask_each_worker(server, body, times):
         answers += [server.ok("/v1/score", body) for _ in range(times)]
         os.kill(other, signal.SIGCONT)
     return answers
+
+
+def test_it_is_alive_but_not_ready_while_it_waits_for_a_model():
+    def probe_and_then_train():
+        try:
+            with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as client:
+                wait_until(lambda: is_listening(port))
+                answers = (
+                    client.get("/healthz"),
+                    client.get("/readyz"),
+                    client.post("/v1/rank", content=BODY),
+                )
+        finally:
+            with teaching("store.db") as teacher:
+                teacher.teach()
+        return [answer.status_code for answer in answers]
+
+    port = free_port()
+    with ThreadPoolExecutor(1) as threads:
+        early = threads.submit(probe_and_then_train)
+        with serving("store.db", "--port", port, "--wait", "5m") as server:
+            assert early.result() == [200, 503, 503]
+            assert server.ok("/readyz")["status"] == "ok"
 
 
 def test_a_missing_model_is_told_once():
@@ -189,10 +217,6 @@ def test_an_outage_of_redis_is_shown_and_stops_nothing(tmp_path):
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
 def test_stopping_finishes_requests_and_the_archive(store, ending):
-    def is_refusing():
-        with socket.socket() as probe:
-            return probe.connect_ex((LOOPBACK, server.port)) != 0
-
     spaced = orjson.dumps(REQUEST, option=orjson.OPT_INDENT_2)
     with serving(store, "--workers", 2, "--archive", "kept", "--archive-rate", 1) as server:
         answers = ask_each_worker(server, spaced, 10)
@@ -200,7 +224,7 @@ def test_stopping_finishes_requests_and_the_archive(store, ending):
         with server.begin(f"Content-Length: {len(BODY)}", "Expect: 100-continue") as connection:
             assert b"100 Continue" in connection.recv(100)
             server.process.send_signal(ending)
-            wait_until(is_refusing)
+            wait_until(lambda: not is_listening(server.port))
             connection.sendall(BODY)
             assert answer_on(connection) == (200, answers[0])
         assert server.process.wait() == 0

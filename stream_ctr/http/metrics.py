@@ -118,10 +118,7 @@ def _http_metrics(workers: list[Figures]) -> Iterator[Metric]:
         statuses = sum((Counter(tally["statuses"]) for tally in tallies), Counter())
         for status, count in sorted(statuses.items()):
             requests.add_metric([path, status], count)
-        counts, total = (
-            add_up([tally["counts"] for tally in tallies]),
-            sum(t["sum"] for t in tallies),
-        )
+        counts, total = (add_up(tally[key] for tally in tallies) for key in ("counts", "sum"))
         seconds.add_metric([path], cumulative_buckets(_BOUNDS, counts), total)
     archived = CounterMetricFamily(ARCHIVED, "Sampled requests.", labels=["outcome"])
     for outcome, count in add_up(worker["archived"] for worker in workers).items():

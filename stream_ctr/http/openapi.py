@@ -33,6 +33,7 @@ _EXAMPLE = {
 def describe(settings: ServeSettings) -> Schema:
     locked = {"401": _refusal("The bearer token is missing or wrong.")} if settings.token else {}
     security: Schema = {"security": [{"token": []}]} if settings.token else {}
+    waiting = {"503": _refusal("The service is starting, and has no model yet.")}
     refusals = {
         "400": _refusal("The body is not JSON."),
         **locked,
@@ -40,6 +41,7 @@ def describe(settings: ServeSettings) -> Schema:
         "413": _refusal(f"Over {settings.max_body_bytes:,} bytes or {settings.max_items:,} items."),
         "415": _refusal("The body is compressed, or of another type than JSON."),
         "422": _refusal("The JSON has the wrong shape, or fields that the model cannot score."),
+        **waiting,
     }
 
     def post(name: str, summary: str, example: Schema) -> Schema:
@@ -55,7 +57,7 @@ def describe(settings: ServeSettings) -> Schema:
     def get(name: str, summary: str, responses: Schema, **others: Any) -> Schema:
         return {"get": {"operationId": name, "summary": summary, "responses": responses, **others}}
 
-    stats = {"200": _json("As `Scorer.stats()`.", {"type": "object"}), **locked}
+    stats = {"200": _json("As `Scorer.stats()`.", {"type": "object"}), **locked, **waiting}
     metrics = {"description": "Totals over all workers.", "content": {"text/plain": {}}}
     return {
         "openapi": "3.0.3",
@@ -66,8 +68,10 @@ def describe(settings: ServeSettings) -> Schema:
             "/v1/score": post("score", "Every item's score, in the order given", _EXAMPLE),
             "/v1/stats": get("stats", "The model, its use and any shadow", stats, **security),
             "/healthz": get("health", "Liveness", {"200": _json("Alive.", _named("Health"))}),
-            "/readyz": get("readiness", "Readiness", {"200": _json("Ready.", _named("Readiness"))}),
-            "/metrics": get("metrics", "Prometheus metrics", {"200": metrics}),
+            "/readyz": get(
+                "readiness", "Readiness", {"200": _json("Ready.", _named("Readiness")), **waiting}
+            ),
+            "/metrics": get("metrics", "Prometheus metrics", {"200": metrics, **waiting}),
         },
         "components": {
             "schemas": _schemas(settings.max_items),

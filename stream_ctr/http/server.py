@@ -27,6 +27,7 @@ from stream_ctr.http.admission import BODY_SECONDS
 from stream_ctr.http.app import Service
 from stream_ctr.http.archive import prepare_folder
 from stream_ctr.http.settings import ServeSettings
+from stream_ctr.http.waiting import answering_probes
 from stream_ctr.scoring.scorer import Scorer
 
 logger = logging.getLogger(__name__)
@@ -35,16 +36,25 @@ _DRAIN_SECONDS = BODY_SECONDS + 5
 _FLUSH_SECONDS = 5  # with the above, inside the 30 s that Kubernetes allows
 _HUNG_SECONDS = 30
 _IDLE_SECONDS = 75  # over the 60 s of common load balancers, so that they close first
+_UVICORN: dict[str, Any] = {
+    "http": "zttp",  # httptools loses the body after `Upgrade: h2c`, which Java's client sends
+    "ws": "none",
+    "log_config": None,
+    "log_level": "error",  # its warnings are of clients' mistakes, one for each request
+    "access_log": False,
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_keep_alive": _IDLE_SECONDS,
+}
 
 
 def serve(settings: ServeSettings, open_scorer: Callable[[], Scorer]) -> None:
     """Ends the process, on SIGTERM or Ctrl-C."""
     if settings.archive:
         prepare_folder(settings.archive)
-    # Tried before the wait for a model, but not held through it: clients would hang.
-    _listen(settings.host, settings.port).close()
-    scorer = open_scorer()
     listener = _listen(settings.host, settings.port)
+    with answering_probes(listener, _UVICORN):
+        scorer = open_scorer()
     host, port = listener.getsockname()[:2]
     if not settings.token and not ip_address(host).is_loopback:
         logger.warning("There is no token, so anyone who can reach the port can score.")
@@ -111,18 +121,11 @@ class _UvicornWorker(Worker):  # type: ignore[misc]
         config = uvicorn.Config(
             self.wsgi,
             loop="uvloop",
-            http="zttp",  # httptools loses the body after `Upgrade: h2c`, which Java's client sends
-            ws="none",
             lifespan="on",
-            log_config=None,
-            log_level="error",  # its warnings are of clients' mistakes, one for each request
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
             timeout_notify=0,
             callback_notify=heartbeat,
+            **_UVICORN,
         )
         server = uvicorn.Server(config)
         # Ctrl-C comes as both of these. Uvicorn raises a signal again once it has finished.
