@@ -16,7 +16,12 @@ from stream_ctr.scoring.vocabulary import FieldCheck
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """`contributions` sum to `logit`, and with one outcome, `score` is its sigmoid."""
+    """`contributions` sum to `logit`, and with one outcome, `score` is its sigmoid.
+
+    >>> why = scorer.explain({"device": "tablet"}, {"id": "sku89", "price": 37.99})
+    >>> list(why.contributions)[:3]
+    ['bias', 'context.device=tablet x item.id=sku89', 'item.price in [32, 45.25)']
+    """
 
     score: float
     logit: float

@@ -1,6 +1,5 @@
 """Scores and ranks candidates in the caller's process."""
 
-import logging
 import os
 import time
 import weakref
@@ -13,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stream_ctr.config import SECOND
-from stream_ctr.errors import RequestError, TooLargeError
-from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
+from stream_ctr.errors import RequestError
+from stream_ctr.features.problems import MAX_REQUEST_ITEMS
 from stream_ctr.features.to_json import to_json
 from stream_ctr.monitoring.figures import state_figures, with_ages
 from stream_ctr.scoring.desk import Result
@@ -34,17 +33,19 @@ from stream_ctr.scoring.requests import (
 from stream_ctr.scoring.served import Served
 from stream_ctr.scoring.shadow import Challenger, Shadow
 from stream_ctr.scoring.usage import Usage
-from stream_ctr.scoring.vocabulary import items_unknown
+from stream_ctr.scoring.vocabulary import Complaints, items_unknown
 from stream_ctr.scoring.warm_up import warm_up
-
-logger = logging.getLogger(__name__)
-
-_MOST_LOGGED_FIELDS = 200
-_TOO_LARGE = f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
 
 
 @dataclass(slots=True)
 class Ranked:
+    """One entry of `Scorer.rank`'s result.
+
+    >>> [best] = scorer.rank({"country": "JP"}, [{"id": "sku1"}, {"id": "sku9"}], k=1)
+    >>> best.index, best.item
+    (1, {'id': 'sku9'})
+    """
+
     index: int  # in the items given
     score: float  # the model's probability of a click, which is what to log
     item: Any
@@ -71,10 +72,7 @@ class Scorer:
 
     def __init__(self, mirror: Mirror, shadow: Challenger | None, *, strict: bool) -> None:
         """Use `Scorer.open`."""
-        self._mirror, self._strict = mirror, strict
-        self._counts = {"unknown": 0, "missing": 0}
-        self._logged: set[tuple[str, str]] = set()
-        self._usage = Usage()
+        self._mirror, self._complaints, self._usage = mirror, Complaints(strict=strict), Usage()
         self._shadow = shadow and Shadow(shadow)
         self._mirrors = [mirror, shadow] if shadow else [mirror]
         for each in self._mirrors:
@@ -160,10 +158,7 @@ class Scorer:
         """
         if not isinstance(item, Mapping):
             raise RequestError("item should be one candidate's dict of fields.", "item")
-        request = to_json({"context": context, "items": [item]})
-        if len(request) > MAX_REQUEST_BYTES:
-            raise TooLargeError(_TOO_LARGE)
-        return self._served().explain(request, outcome)
+        return self._served().explain(to_json({"context": context, "items": [item]}), outcome)
 
     def score_json(
         self, body: bytes, *, ranking: bool, most_items: int = MAX_REQUEST_ITEMS
@@ -204,11 +199,7 @@ class Scorer:
             "store_problem": self._mirror.problem,
             "pinned": self._mirror.is_pinned,
             "shadow": self._shadow.report() if self._shadow and with_shadow else None,
-            **{f"calls_with_{kind}_fields": count for kind, count in self._counts.items()},
-            **{
-                f"{kind}_fields": sorted(name for its, name in self._logged.copy() if its == kind)
-                for kind in self._counts
-            },
+            **self._complaints.figures(),
         }
 
     def close(self) -> None:
@@ -244,15 +235,11 @@ class Scorer:
         explores: bool = False,
     ) -> tuple[Result, float]:
         """With the seconds that it took."""
-        if len(request) > MAX_REQUEST_BYTES:
-            raise TooLargeError(_TOO_LARGE)
         started = time.perf_counter()
         result = served.score(request, most_items, explores)
         seconds, check = time.perf_counter() - started, result.check
-        if check.unknown:
-            self._note("unknown", check.unknown, "was never seen in training, so it has no effect")
-        if check.missing:
-            self._note("missing", check.missing, "was always logged, but this call leaves it out")
+        if check.unknown or check.missing:
+            self._complaints.note(check)
         if ranking and not check.knows_items:
             raise items_unknown(check, served.state.fields)
         return result, seconds
@@ -262,15 +249,3 @@ class Scorer:
         self._usage.record(result.scores, seconds)
         if self._shadow:
             self._shadow.offer(request, result.scores, served)
-
-    def _note(self, kind: str, names: frozenset[str], complaint: str) -> None:
-        self._counts[kind] += 1
-        if self._strict:
-            raise RequestError(
-                " ".join(f"The field {name!r} {complaint}." for name in sorted(names)),
-                min(names),
-            )
-        for name in names:
-            if (kind, name) not in self._logged and len(self._logged) < _MOST_LOGGED_FIELDS:
-                self._logged.add((kind, name))
-                logger.warning("The field %r %s.", name, complaint)

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import replace
 
 from stream_ctr.config import FeatureSettings, suggest
-from stream_ctr.errors import RequestError
-from stream_ctr.features.problems import MAX_REQUEST_ITEMS
+from stream_ctr.errors import RequestError, TooLargeError
+from stream_ctr.features.problems import MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS
 from stream_ctr.learner.formulas import WIDTH, Rates, feature_values
 from stream_ctr.learner.frozen import Frozen
 from stream_ctr.scoring.desk import Desk, Result
@@ -94,6 +94,10 @@ class Served:
         return self.frozen._replace(weights=self.weights[row : row + 1])
 
     def _take_desk(self, size: int) -> Desk:
+        if size > MAX_REQUEST_BYTES:
+            raise TooLargeError(
+                f"The call is over the limit of {MAX_REQUEST_BYTES:,} bytes as JSON."
+            )
         # Taking and returning a desk are atomic, so calls need no lock.
         try:
             desk = self._desks.pop()

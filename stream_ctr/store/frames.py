@@ -60,14 +60,11 @@ def decode_frame(stored: bytes | memoryview) -> Frame:
                 f"The model is stored in format {label['format']}, and this release of stream-ctr "
                 f"reads format {FORMAT}. Upgrade stream-ctr."
             )
-        sections = {}
-        for name, size in label["sizes"].items():
-            sections[name] = view[at : at + size]
-            at += len(sections[name])
-        if at != len(view) or at != 8 + _WORD.unpack_from(view, 4)[0] + sum(
-            label["sizes"].values()
-        ):
+        sizes, sections = label["sizes"], {}
+        if min(sizes.values(), default=0) < 0 or at + sum(sizes.values()) != len(view):
             raise ValueError("sections do not fill their frame")
+        for name, size in sizes.items():
+            sections[name], at = view[at : at + size], at + size
         return Frame(label["version"], label["follows"], sections)
 
 
