@@ -204,6 +204,8 @@ def test_a_list_in_a_cell_is_pointed_out_and_read_with_a_setting(cell, separator
     ("cell", "advice"),
     [
         ("NA", "table.nulls"),
+        ("#DIV/0!", "table.nulls"),
+        ("\uff11\uff19", "plain number"),
         ("19,9", "table.decimal"),
         ("$19.90", "plain number"),
         (" 19.9", "plain number"),

@@ -5,8 +5,9 @@ import re
 from stream_ctr.sources.header import Header
 
 DECIMAL_COMMA = r"-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]\d+)?"
-_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]\d+)?")
-_OTHER_NULLS = {"na", "n/a", "#n/a", "none", "nil", "null", "(null)", "<na>", "-", "--", "?"}
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]\d+)?", re.ASCII)
+# With a spreadsheet's errors, such as #DIV/0!
+_OTHER_NULL = re.compile(r"(?i)#?n/?a|<na>|none|nil|null|\(null\)|--?|\?|-?inf(inity)?|#[\w/]+[!?]")
 # With a sign, spaces, grouped digits, a currency or no leading zero.
 _DRESSED_NUMBER = re.compile(
     r"(?=.*\d)[-+\u2212($€£\s]*(\d{1,3}([,.'\u2019\s]\d{3})+|\d*)([.,]\d+)?[-)$€£%\s]*"
@@ -22,7 +23,7 @@ def doubt(cells: list[str], header: Header, decimal: str) -> str | None:
             'seems to have whole rows inside quotes. If quotes are only text, set table.quote = "".'
         )
     odd = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
-    if 0 < len(odd) < len(cells) and all(cell.lower() in _OTHER_NULLS for cell in odd):
+    if 0 < len(odd) < len(cells) and all(map(_OTHER_NULL.fullmatch, odd)):
         return f"has {odd[0]!r} among numbers. If that means no value, add it to table.nulls."
     if decimal == ",":
         dotted = [cell for cell in cells if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)]
