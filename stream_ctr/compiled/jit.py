@@ -22,6 +22,7 @@ from stream_ctr.compiled.shortcuts import PartCompiler, QuickCache
 F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PART = {"pipeline_class": PartCompiler, **OPTIONS}
 # Where kernels are, and the constants they freeze.
 _KERNEL_SOURCES = (
     "compiled/*.py",
@@ -63,20 +64,17 @@ def kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """A part of a kernel, merged into its callers. Python can still call it, uncompiled."""
-    return cast(
-        F, register_jitable(forceinline=True, pipeline_class=PartCompiler, **OPTIONS)(function)
-    )
+    return cast(F, register_jitable(forceinline=True, **_PART)(function))
 
 
 def routine(function: F) -> F:
     """A part of a kernel that is long or rarely reached, and so stays a call."""
-    return cast(F, register_jitable(pipeline_class=PartCompiler, **OPTIONS)(function))
+    return cast(F, register_jitable(forceinline=False, **_PART)(function))
 
 
 def compile_as(function: F, instead: F) -> None:
     """Let kernels call a function of arrays, by giving them one of numbers to merge in."""
-    options = {"forceinline": True, "pipeline_class": PartCompiler, **OPTIONS}
-    overload(function, jit_options=options, strict=False)(lambda *_: instead)
+    overload(function, jit_options={"forceinline": True, **_PART}, strict=False)(lambda *_: instead)
 
 
 def bind(compiled: F) -> F:

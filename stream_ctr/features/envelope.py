@@ -134,7 +134,7 @@ def _served_score(data: Bytes, at: int, scratch: int) -> float:
     return score if 0 <= score <= 1 else float(NO_SCORE)
 
 
-@routine
+@inline
 def _time(data: Bytes, token: Token, dialect: Dialect) -> int:
     """The configured format is tried first, so that logs and topics can share one config."""
     has_format = len(dialect.time_format) > 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.jit import inline
 from stream_ctr.compiled.machine import (
     LANE,
     Bytes,
@@ -97,7 +97,7 @@ def may_be_decimal(data: Bytes, start: int, end: int) -> bool:
     return lowest_bit(~bytes_between(data, start, MINUS, NINE)) >= min(end - start, LANE)
 
 
-@routine
+@inline
 def _read_any_number(data: Bytes, start: int, is_text: bool) -> Number:
     negative = byte_at(data, start) == MINUS
     first = start + negative

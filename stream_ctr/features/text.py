@@ -8,7 +8,7 @@ import string
 
 import numpy as np
 
-from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.jit import inline
 from stream_ctr.compiled.machine import (
     LANE,
     Bytes,
@@ -60,7 +60,7 @@ def read_string(data: Bytes, quote: int, scratch: int) -> tuple[int, int, int]:
     return end + 1, quote + 1, end
 
 
-@routine
+@inline
 def _decode_string(data: Bytes, at: int, scratch: int) -> tuple[int, int, int]:
     out = scratch
     while byte_at(data, at) != QUOTE:

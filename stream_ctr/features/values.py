@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_ctr.compiled.jit import inline, routine
+from stream_ctr.compiled.jit import inline
 from stream_ctr.compiled.machine import Bytes, rarely
 from stream_ctr.features.hashing import BUCKET_SALT, EXACT_SALT, TEXT_SALT, feature_key, hash_text
 from stream_ctr.features.numbers import Number, log_bucket
@@ -48,7 +48,7 @@ def set_number(atom: Any, number: Number, member: Any, plan: Plan) -> None:
             atom["key"] = feature_key(field, BUCKET_SALT, passed)
 
 
-@routine
+@inline
 def _edges_passed(value: float, edges: Any, start: int, end: int) -> int:
     passed = 0
     for index in range(start, end):
