@@ -3,12 +3,14 @@
 import random
 from pathlib import Path
 
+import orjson
 import pytest
 
 from stream_ctr.backfill.replay import replay
 from stream_ctr.config import Config
 from stream_ctr.errors import InputError
 from tests.events import replay_events, run_json, traffic, write_log
+from tests.logs import learn, read_rejects
 
 
 def replay_rows(name, lines, **events):
@@ -69,3 +71,11 @@ def test_a_file_of_garbage_does_not_stop_the_others_and_predictions_outlive_a_re
     assert (figures["learned"], figures["rejected"]) == (500, 25)
     assert run_json(*arguments)["learned"] == 500
     assert len(Path("p").read_text().splitlines()) == 500
+
+
+def test_looking_into_unread_times_leaves_the_text_of_rejects_whole():
+    rows = [{"ts": "soon", "click": index % 2, "name": "é" * 40} for index in range(150)]
+    rows[99]["click"] = rows[100]["click"] = "maybe"
+    figures = learn(write_log("rows.jsonl", rows), events={"label": "click"})
+    assert any("are not read" in warning for warning in figures["warnings"])
+    assert [orjson.loads(reject["record"]) for reject in read_rejects()] == rows[99:101]

@@ -35,7 +35,7 @@ from stream_ctr.features.plan import (
     Plan,
 )
 from stream_ctr.features.problems import ACCEPTED
-from stream_ctr.features.scanner import is_null
+from stream_ctr.features.scalars import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
 from stream_ctr.features.times import NO_ZONE, UNREADABLE, from_epoch, from_format, from_iso
 from stream_ctr.features.workspace import Workspace

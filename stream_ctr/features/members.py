@@ -1,4 +1,4 @@
-"""Finds what the plan says of each key, working it out once and then from a table."""
+"""Reads keys, and finds what the plan says of each, working it out once and then from a table."""
 
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import (
@@ -14,7 +14,17 @@ from stream_ctr.examples import Records
 from stream_ctr.features.hashing import PADDING, combine, hash_text
 from stream_ctr.features.plan import ANY_VALUE, KEEP_RULE, NO_CAPTURE, NO_FEATURE, Plan
 from stream_ctr.features.problems import MAX_MEMBERS
-from stream_ctr.features.text import DOT, INVALID, LOWER_A, LOWER_CASE, LOWER_Z
+from stream_ctr.features.text import (
+    COLON,
+    DOT,
+    INVALID,
+    LOWER_A,
+    LOWER_CASE,
+    LOWER_Z,
+    QUOTE,
+    read_string,
+    skip_space,
+)
 from stream_ctr.features.workspace import INDEX_SIZE, INERT, NO_SPELLING, SPARE_KEY_BYTES, Workspace
 
 _MOST_SKIPPED = 8
@@ -38,7 +48,33 @@ def expected_member(data: Bytes, at: int, expected: int, members: Records) -> in
 
 
 @inline
-def expect_next(
+def read_key(
+    data: Bytes,
+    key: int,
+    scratch: int,
+    owner: int,
+    previous: int,
+    limit: int,
+    plan: Plan,
+    work: Workspace,
+) -> tuple[int, int]:
+    """The member of a key that was not expected, and the offset of its value. Either may be INVALID."""
+    if byte_at(data, key) != QUOTE:
+        return INERT, INVALID
+    at, start, end = read_string(data, key, scratch)
+    if at == INVALID or byte_at(data, skip_space(data, at)) != COLON:
+        return INERT, INVALID
+    at = skip_space(data, skip_space(data, at) + 1)
+    if not work.members[unsigned(owner)]["has_children"]:
+        return INERT, at
+    member = _find_member(data, start, end, owner, limit, plan, work)
+    if member != INVALID:
+        _expect_next(data, key, at, member, previous, work.members)
+    return member, at
+
+
+@inline
+def _expect_next(
     data: Bytes, start: int, end: int, index: int, previous: int, members: Records
 ) -> None:
     """Remember that this member, spelt as in `data[start:end]`, came after `previous`."""
@@ -56,7 +92,7 @@ def expect_next(
 
 
 @inline
-def find_member(
+def _find_member(
     data: Bytes, start: int, end: int, parent: int, limit: int, plan: Plan, work: Workspace
 ) -> int:
     """The member for this key, or INVALID if it is new and there are `limit` already."""

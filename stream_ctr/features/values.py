@@ -14,13 +14,8 @@ SMALLEST_BUCKETED = 4  # below it, a whole number would be alone in its bucket
 
 
 @inline
-def text_key(data: Bytes, start: int, end: int, field: int) -> int:
-    return feature_key(field, TEXT_SALT, hash_text(data, start, end))
-
-
-@inline
 def set_text(atom: Any, data: Bytes, start: int, end: int, member: Any) -> None:
-    atom["key"] = text_key(data, start, end, int(member["field"]))
+    atom["key"] = feature_key(int(member["field"]), TEXT_SALT, hash_text(data, start, end))
     atom["extra"], atom["value"] = 0, np.nan
 
 
