@@ -29,6 +29,14 @@ def load(impressions, clicks, **options):
     return load_dataset(Logs(CONFIG, *files), CONFIG, **options)
 
 
+def test_a_window_that_misses_many_clicks_is_pointed_out(caplog):
+    impressions, clicks = traffic(1000)
+    load(impressions, clicks)
+    assert "too late" not in caplog.text
+    load(impressions, [e | {"ts": e["ts"] + n % 2 * 1_200_000} for n, e in enumerate(clicks)])
+    assert "50% of clicks came too late for the 10m window" in caplog.text
+
+
 def test_each_slot_is_traced_to_the_values_that_made_it():
     context = {"a": ['q"é', 7], "b": {"a": 1200, "x": 1}, "c": 2.5, "d": True}
     events = [

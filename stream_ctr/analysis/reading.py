@@ -12,6 +12,7 @@ from stream_ctr.config import DEFAULT_STORE, Config, ModelSettings
 from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.features.encoder import Encoded
 from stream_ctr.store.state import State
+from stream_ctr.training.alerts import many_late_clicks
 from stream_ctr.training.model import Model
 from stream_ctr.training.rejects import Rejects, rejects_file, rejects_path
 from stream_ctr.training.runtime import Runtime
@@ -57,6 +58,10 @@ def saying_things_once() -> Iterator[None]:
 
 class _Run(Run):
     on_log: Callable[[Log], None]
+
+    def learn(self, logs: Sequence[Log], click_logs: Sequence[Log]) -> None:
+        super().learn(logs, click_logs)
+        self._warn(many_late_clicks(self._model))
 
     def _learn_log(self, log: Log) -> None:
         self.on_log(log)

@@ -84,21 +84,8 @@ class Alerts:
         if name == "reused_ids":
             return REUSED_IDS
         if name == "late":
-            return self._explain_late()
+            return _explain_late(self._model)
         return f"were rejected. See {self._rejects.destination} for each one's reason."
-
-    def _explain_late(self) -> str:
-        window = self._model.state.settings.join.window
-        p50, p90, p99 = (percentile(self._model.delays, share) or 0 for share in (0.5, 0.9, 0.99))
-        delays = "Click delays: p50 {}, p90 {}, p99 {}.".format(
-            *map(describe_duration, (p50, p90, p99))
-        )
-        advice = (
-            f"Try --window {describe_duration(p99 * 1.1)}."
-            if p99 > window * 1.1
-            else "They were in time but reached us late: after an outage, or as --grace is too short."
-        )
-        return f"came too late for the {format_duration(window)} window. {delays} {advice}"
 
     def _arrival_taken(self) -> int:
         topics = self._model.state.topics.items()
@@ -155,6 +142,29 @@ def _stray_share(joiner: Joiner, taken_to: int, skew: int) -> float:
     start = max(after - _PERIOD, first)
     marks = joiner.clicks.read(start, after)["mark"][is_due(start, after)] & COUNTED
     return 1 - float(marks.mean()) if len(marks) >= _ENOUGH_CLICKS else 0.0
+
+
+def many_late_clicks(model: Model) -> str | None:
+    """Over all that it has read, for a study, which has no alerts."""
+    whole, least, limit = _LIMITS["late"]
+    late, total = model.state.counters.late, _total(model.state.counters, "late", whole)
+    if late >= least and late > limit * total:
+        return f"{late / total:.0%} of clicks {_explain_late(model)}"
+    return None
+
+
+def _explain_late(model: Model) -> str:
+    window = model.state.settings.join.window
+    p50, p90, p99 = (percentile(model.delays, share) or 0 for share in (0.5, 0.9, 0.99))
+    delays = "Click delays: p50 {}, p90 {}, p99 {}.".format(
+        *map(describe_duration, (p50, p90, p99))
+    )
+    advice = (
+        f"Try --window {describe_duration(p99 * 1.1)}."
+        if p99 > window * 1.1
+        else "They were in time but reached us late: after an outage, or as --grace is too short."
+    )
+    return f"came too late for the {format_duration(window)} window. {delays} {advice}"
 
 
 def _total(counters: Counters, name: str, whole: str) -> int:
