@@ -280,7 +280,8 @@ def test_no_negative_is_released_while_the_broker_is_away(services, caplog):
 def test_a_misspelt_topic_is_named_and_not_created(services):
     site = Site(services)
     for _ in range(2):
-        with pytest.raises(ConfigError, match=f"has no topic .* Did you mean '{site.clicked}'"):
+        advice = f"has no topic .* Did you mean '{site.clicked}'.* `stream-ctr topics`"
+        with pytest.raises(ConfigError, match=advice):
             site.catch_up(kafka_clicks_topic=site.clicked[:-1])
     assert site.status() is None
 

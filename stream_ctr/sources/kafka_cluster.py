@@ -198,7 +198,8 @@ class KafkaCluster:
         # Nothing resembles an empty name, so its suggestion is the list of topics.
         hints = dict.fromkeys([suggest(topic, known), suggest("", known)])
         return MissingTopicError(
-            f"Kafka at {self._settings.servers} has no topic {topic!r}. {' '.join(hints)}"
+            f"Kafka at {self._settings.servers} has no topic {topic!r}. {' '.join(hints)} "
+            "To create topics, run `stream-ctr topics`."
         )
 
     def _create(self, name: str, layout: dict[str, Any]) -> bool:
