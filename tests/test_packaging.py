@@ -28,11 +28,13 @@ def test_the_wheel_learns_without_writing_to_its_own_folder(tmp_path):
     environment.pop("NUMBA_CACHE_DIR", None)
 
     def run(*command):
-        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+        return subprocess.run(command, env=environment, capture_output=True, check=True)
 
-    figures = orjson.loads(run(site / "bin" / "stream-ctr", "replay", *logs, "--json"))
+    first_run = run(site / "bin" / "stream-ctr", "replay", *logs, "--json")
+    assert first_run.stderr.count(b"Compiling") == 1
+    figures = orjson.loads(first_run.stdout)
     assert (figures["learned"], figures["positives"]) == (500, len(clicks))
     where = run(sys.executable, "-c", "import stream_ctr; print(stream_ctr.__file__)")
-    assert where.decode().startswith(str(site))
+    assert where.stdout.decode().startswith(str(site))
     assert set(site.rglob("*")) == installed
     assert list((tmp_path / "cache").rglob("*.nbi"))
