@@ -1,3 +1,4 @@
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
@@ -68,8 +69,9 @@ def trees(
 def _next_commands(flags: Flags, logs: list[str], model: str) -> list[str]:
     from stream_ctr.store import is_url
 
+    store = None if flags.store == os.environ.get("STREAM_CTR_STORE") else flags.store
     # A URL may hold a password.
-    where = _flags(store="URL" if is_url(flags.store or "") else flags.store, config=flags.config)
+    where = _flags(store="URL" if is_url(store or "") else store, config=flags.config)
     reading = _flags(**{name: getattr(flags, name) for name in shared.COLUMNS})
     reading += ["--no-guard"] if flags.no_guard else []
     steps = ["replay", *logs, *reading, "--model", model], ["promote", model], ["delete", model]
