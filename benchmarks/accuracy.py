@@ -9,7 +9,6 @@ import gzip
 import json
 import math
 import re
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,15 +61,6 @@ def write_for_vowpal(log: Log, source: Path, target: Path) -> Counter[str]:
     return labels
 
 
-def vowpal_loss(rows: Path, count: int, *options: str) -> float:
-    process = time_process(
-        [sys.executable, "-m", "vowpalwabbit", *VOWPAL_DEFAULTS, *options, "-d", rows]
-    )
-    summary = dict(re.findall(r"^(.+) = (\S+)$", process.stderr, re.MULTILINE))
-    expect(f"Rows learned by {vowpal.NAME}", int(summary["number of examples"]), count)
-    return float(summary["average loss"])
-
-
 def our_loss(log: Log, source: Path, labels: Counter[str]) -> float:
     command = [product.NAME, "replay", source, "--label", LABEL, "--json"]
     for flag, columns in (("--ignore", log.ignore), ("--item", log.item)):
@@ -94,7 +84,9 @@ def compare(log: Log, source: Path) -> list[Row]:
         count = labels.total()
         losses = {product.NAME: our_loss(log, source, labels)}
         for name, options in peers.items():
-            losses[name] = vowpal_loss(folder / "rows.vw", count, *options)
+            losses[name] = vowpal.learn(
+                folder / "rows.vw", count, *VOWPAL_DEFAULTS, *options
+            ).log_loss
     entropy = -sum(rows / count * math.log(rows / count) for rows in labels.values())
     return [
         {

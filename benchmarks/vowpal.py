@@ -12,15 +12,16 @@ NAME = "Vowpal Wabbit"
 FTRL = ("--ftrl", "-b", "22", "--loss_function", "logistic")
 
 
-def replay(logs: Logs, *options: str, model: Argument | None = "model") -> Run:
+def learn(rows: Path, count: int, *options: Argument) -> Run:
     """Given -d, the package runs the C++ driver and its parser thread, with no Python per row."""
-    saving = ("-f", model) if model else ()
-    process = time_process(
-        [sys.executable, "-m", "vowpalwabbit", *FTRL, *options, "-d", logs.joined, *saving]
-    )
+    process = time_process([sys.executable, "-m", "vowpalwabbit", *options, "-d", rows])
     summary = dict(re.findall(r"^(.+) = (\S+)$", process.stderr, re.MULTILINE))
-    expect(f"Events learned by {NAME}", int(summary["number of examples"]), logs.events)
+    expect(f"Events learned by {NAME}", int(summary["number of examples"]), count)
     return Run(process.seconds, process.peak_mb, float(summary["average loss"]))
+
+
+def replay(logs: Logs, *options: str, model: Argument | None = "model") -> Run:
+    return learn(logs.joined, logs.events, *FTRL, *options, *(("-f", model) if model else ()))
 
 
 def replay_cached(logs: Logs, cache: Path, *options: str) -> Run:
