@@ -138,7 +138,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # we use no BLAS, and its idle threads spin
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would search every package for them
-    gc.set_threshold(400_000)  # importing Numba makes many objects and little garbage
+    gc.set_threshold(1_000_000)  # importing Numba makes many objects and little garbage
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: PTH123, SIM115 - if it was closed
     code = run(sys.argv[1:])
     try:

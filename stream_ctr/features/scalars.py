@@ -76,7 +76,9 @@ def _read_scalar(
     is_wanted = member["kind"] != IGNORE
     if byte == QUOTE:
         after, start, end = read_string(data, at, scratch)
-        if not rarely(may_be_decimal(data, start, end) or not is_wanted):
+        # Text just written out is slow to read a lane at a time, and seldom starts like a number.
+        is_text = start == scratch and byte_at(data, start) > NINE
+        if not rarely((not is_text and may_be_decimal(data, start, end)) or not is_wanted):
             set_text(atom, data, start, end, member)
             return after, True
         if start == end or not is_wanted:

@@ -139,9 +139,21 @@ def _read_hex(data: Bytes, at: int) -> int:
 
 @inline
 def _write_utf8(data: Bytes, out: int, point: int) -> int:
-    size = 1 if point <= LAST_ASCII else 2 if point < 0x800 else 3 if point < 0x10000 else 4
+    """Each size has its own call, so that the loop there is unrolled."""
+    if point <= LAST_ASCII:
+        data[unsigned(out)] = point
+        return out + 1
+    if point < 0x800:
+        return _write_sequence(data, out, point, 2)
+    if point < 0x10000:
+        return _write_sequence(data, out, point, 3)
+    return _write_sequence(data, out, point, 4)
+
+
+@inline
+def _write_sequence(data: Bytes, out: int, point: int, size: int) -> int:
     for index in range(size - 1, 0, -1):
         data[unsigned(out + index)] = 0x80 | (point & 0x3F)
         point >>= 6
-    data[unsigned(out)] = point if size == 1 else ((0xF00 >> size) & 0xFF) | point
+    data[unsigned(out)] = ((0xF00 >> size) & 0xFF) | point
     return out + size
