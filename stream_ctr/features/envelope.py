@@ -59,10 +59,10 @@ _NO_NUMBER = Number(INVALID, 0, 0.0, False)
 _NO_TOKEN = Token(ABSENT, 0, 0, _NO_NUMBER)
 
 
-@routine
+@inline
 def _read_token(data: Bytes, at: int, scratch: int) -> Token:
     byte = byte_at(data, at)
-    if is_null(data, at):
+    if at == 0 or is_null(data, at):
         return _NO_TOKEN
     if byte == LOWER_T or byte == LOWER_F:
         return Token(BOOLEAN, at, at + 4 + (byte == LOWER_F), _NO_NUMBER)
@@ -81,11 +81,22 @@ def _read_token(data: Bytes, at: int, scratch: int) -> Token:
     return Token(NUMERAL, start, number.end, number)
 
 
+@routine
+def _read_rare_token(data: Bytes, at: int, scratch: int) -> Token:
+    """One copy for all but the id and time, as each takes long to compile."""
+    return _read_token(data, at, scratch)
+
+
+@inline
+def _place(item: int, capture: int, captures: Any) -> int:
+    """Of an item's own value, or else its page's, or else 0."""
+    return int(captures[unsigned(item), capture] or captures[0, capture])
+
+
 @inline
 def _captured(data: Bytes, scratch: int, item: int, capture: int, captures: Any) -> Token:
-    """An item's own value, or else its page's."""
-    at = int(captures[unsigned(item), capture] or captures[0, capture])
-    return _read_token(data, at, scratch) if at else _NO_TOKEN
+    at = _place(item, capture, captures)
+    return _read_rare_token(data, at, scratch) if at else _NO_TOKEN
 
 
 @inline
@@ -129,7 +140,7 @@ def _label(data: Bytes, token: Token, dialect: Dialect) -> int:
 def _served_score(data: Bytes, at: int, scratch: int) -> float:
     score = read_fraction(data, at)
     if score < 0:
-        token = _read_token(data, at, scratch)
+        token = _read_rare_token(data, at, scratch)
         score = token.number.value if token.number.end == token.end else score
     return score if 0 <= score <= 1 else float(NO_SCORE)
 
@@ -177,7 +188,7 @@ def read_envelope(
 
     identity = NO_ID
     for part in range(layout["id_parts"]):
-        token = _captured(data, scratch, own, FIRST_ID + part, work.captures)
+        token = _read_token(data, _place(own, FIRST_ID + part, work.captures), scratch)
         if token.sort == ABSENT:
             if not layout["labelled"]:
                 return problems.MISSING_ID, NO_POSITION
@@ -191,7 +202,7 @@ def read_envelope(
         identity = combine(identity, hash_text(data, token.start, token.end)) or 1
     row["id"] = identity
 
-    token = _captured(data, scratch, own, TIME, work.captures)
+    token = _read_token(data, _place(own, TIME, work.captures), scratch)
     ts = INVALID if token.sort == ABSENT else _time(data, token, dialect)
     if ts >= 0:
         row["ts"] = ts
@@ -216,7 +227,7 @@ def read_envelope(
         if row["outcome"] <= 0:
             return problems.BAD_OUTCOME, NO_POSITION
 
-    at = int(work.captures[own, SERVED_SCORE] or work.captures[0, SERVED_SCORE])
+    at = _place(own, SERVED_SCORE, work.captures)
     row["served"] = _served_score(data, at, scratch) if at else float(NO_SCORE)
 
     token = _captured(data, scratch, own, POSITION, work.captures)
