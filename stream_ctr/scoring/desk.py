@@ -39,6 +39,7 @@ _REMEMBERED_CHECKS = 4096
 class Result:
     scores: NDArray[np.float64]
     check: FieldCheck
+    best: list[int]  # as many as were to be picked
     option_starts: list[int]  # where each option's value is in the request, or 0
     chances: NDArray[np.float64] | None  # a row for each outcome, if there are several
     doubts: NDArray[np.float64] | None = None  # of each item's logit, if exploring
@@ -53,6 +54,7 @@ class Desk:
         self._buffers = Buffers(
             np.empty(2 * self.capacity + 3 * PADDING, np.uint8),
             np.empty(problems.MAX_REQUEST_ITEMS),
+            np.empty(problems.MAX_REQUEST_ITEMS, np.intp),
             np.empty((problems.MAX_REQUEST_ITEMS, len(vocabulary.outcomes))),
             np.empty((2, ROOM), np.uint32),
             np.empty((2, ROOM)),
@@ -61,20 +63,22 @@ class Desk:
             np.empty(len(self._work.atoms), np.int32),
             np.zeros(1 << RECENT_BITS, np.int32),
         )
-        self._request = self._buffers.data.data
+        self._request, self._best = self._buffers.data.data, self._buffers.best.data
         self._option_starts = self._work.captures[0, OPTION_CAPTURES].data
         self._has_outcomes = len(vocabulary.outcomes) > 1
         self._is_crowded = False
         self._checks: dict[int, FieldCheck] = {}
         self._kernel, self._measure_doubts = bind(score_request), bind(measure_doubts)
 
-    def score(self, request: bytes, most_items: int, parameters: Parameters) -> Result:
+    def score(
+        self, request: bytes, most_items: int, parameters: Parameters, picks: int = 0
+    ) -> Result:
         if self._is_crowded or len(self._checks) > _REMEMBERED_CHECKS:
             forget_members(self._work, self._plan)
             self._checks.clear()
         size, buffers = len(request), self._buffers
         self._request[:size] = request
-        arguments = size, most_items, parameters, buffers, self._plan, self._work
+        arguments = size, most_items, picks, parameters, buffers, self._plan, self._work
         problem, items, fields, self._is_crowded = self._kernel(*arguments)
         check = self._checks.get(fields) if items else NOTHING_AMISS
         if check is None and not problem:
@@ -91,7 +95,8 @@ class Desk:
                 f"Cannot score: {problems.explain(problem, request, REQUEST.paths())}."
             )
         chances = buffers.chances[:items].T.copy() if self._has_outcomes else None
-        return Result(buffers.scores[:items].copy(), check, self._option_starts.tolist(), chances)
+        scores, best = buffers.scores[:items].copy(), self._best[:picks].tolist()
+        return Result(scores, check, best, self._option_starts.tolist(), chances)
 
     def doubts(self, items: int, evidence: Evidence, deviations: Floats) -> Floats:
         """Of the items that were just scored."""

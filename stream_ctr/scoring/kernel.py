@@ -43,6 +43,7 @@ class Parameters(NamedTuple):
 class Buffers(NamedTuple):
     data: Bytes
     scores: Floats
+    best: NDArray[np.intp]
     chances: Floats  # a row for each item
     slots: Slots  # two rows, as `values` has
     values: Floats
@@ -55,10 +56,17 @@ class Buffers(NamedTuple):
 
 @kernel
 def score_request(
-    size: int, most_items: int, model: Parameters, buffers: Buffers, plan: Plan, work: Workspace
+    size: int,
+    most_items: int,
+    picks: int,
+    model: Parameters,
+    buffers: Buffers,
+    plan: Plan,
+    work: Workspace,
 ) -> tuple[int, int, int, bool]:
     """Returns the request's problem, how many items it has, a hash of which fields they all had
-    or only some had, and whether the workspace's table should now be emptied.
+    or only some had, and whether the workspace's table should now be emptied. It leaves the
+    places of the `picks` highest scores in `buffers.best`.
     """
     counts, first_named = work.counts[0], FIRST_STAND_IN + len(plan.rules)
     for index in range(first_named, counts["members"]):
@@ -73,6 +81,8 @@ def score_request(
             _score_by_parts(items, model, buffers, plan, work)
         else:
             problem = _score_whole(items, model, buffers, plan, work)
+    if problem == ACCEPTED and picks:
+        pick_best(buffers.scores[:items], buffers.best[: min(picks, items)])
     fields = 0
     for index in range(first_named, counts["members"]):
         if work.members[index]["present"]:

@@ -48,11 +48,16 @@ def put_in_order(
     return Order(allowed[_best_first(values[allowed], k)], values)
 
 
+def count_picks(items: int, k: int | None) -> int:
+    """How many to ask a kernel for, or 0 if all should be sorted."""
+    count = items if k is None or k > items else k
+    return count if count <= _MOST_PICKED else 0
+
+
 def _best_first(values: Floats, k: int | None) -> NDArray[np.intp]:
-    count = len(values) if k is None else min(k, len(values))
-    if not 0 < count <= _MOST_PICKED:
-        return (-values).argsort(kind="stable")[:count]
-    best = np.empty(count, np.intp)
+    if not (picks := count_picks(len(values), k)):
+        return (-values).argsort(kind="stable")[:k]
+    best = np.empty(picks, np.intp)
     pick_best(values, best)
     return best
 

@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -19,7 +20,7 @@ from stream_ctr.monitoring.figures import state_figures, with_ages
 from stream_ctr.scoring.desk import Result
 from stream_ctr.scoring.explanation import Explanation
 from stream_ctr.scoring.mirror import Mirror
-from stream_ctr.scoring.ordering import Order, outcome_chances, put_in_order
+from stream_ctr.scoring.ordering import Order, count_picks, outcome_chances, put_in_order
 from stream_ctr.scoring.requests import (
     Fields,
     as_list,
@@ -133,13 +134,19 @@ class Scorer:
         strength, seed = 0.0 if explore is False else check_explore(explore), check_seed(seed)
         served, candidates = self._served(), as_list(items)
         request = to_json({"context": context, "items": candidates})
-        result, seconds = self._score(served, request, True, explores=strength > 0)
-        names = served.vocabulary.outcomes
-        order = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
+        is_by_score = min_score is None and worth is None and bids is None and not strength
+        picks = count_picks(len(candidates), k) if is_by_score else 0
+        result, seconds = self._score(served, request, True, MAX_REQUEST_ITEMS, strength > 0, picks)
+        if best := result.best:  # the usual call, which is too short to afford more of NumPy
+            scores = values = list(map(result.scores.item, best))
+        else:
+            names = served.vocabulary.outcomes
+            order = put_in_order(result, names, k, min_score, worth, bids, strength, seed)
+            best, scores = order.indexes.tolist(), result.scores[order.indexes].tolist()
+            values = scores if is_by_score else order.values[order.indexes].tolist()
         self._count(served, request, result, seconds)
-        scores, values, version = result.scores.data, order.values.data, served.version
-        best = order.indexes.tolist()
-        return [Ranked(at, scores[at], candidates[at], version, values[at]) for at in best]
+        chosen = map(candidates.__getitem__, best)
+        return list(map(Ranked, best, scores, chosen, repeat(served.version), values))
 
     def outcomes(
         self, context: Fields | None, items: Iterable[Fields]
@@ -233,10 +240,11 @@ class Scorer:
         ranking: bool,
         most_items: int = MAX_REQUEST_ITEMS,
         explores: bool = False,
+        picks: int = 0,
     ) -> tuple[Result, float]:
         """With the seconds that it took."""
         started = time.perf_counter()
-        result = served.score(request, most_items, explores)
+        result = served.score(request, most_items, explores, picks)
         seconds, check = time.perf_counter() - started, result.check
         if check.unknown or check.missing:
             self._complaints.note(check)

@@ -60,12 +60,16 @@ class Served:
             self.vocabulary, self._desks = previous.vocabulary, previous._desks
 
     def score(
-        self, request: bytes, most_items: int = MAX_REQUEST_ITEMS, explores: bool = False
+        self,
+        request: bytes,
+        most_items: int = MAX_REQUEST_ITEMS,
+        explores: bool = False,
+        picks: int = 0,
     ) -> Result:
         """With the items' doubts, if the caller `explores` or the request has that option."""
         desk = self._take_desk(len(request))
         try:
-            result = desk.score(request, most_items, self._parameters)
+            result = desk.score(request, most_items, self._parameters, picks)
             if explores or result.option_starts[EXPLORE_OPTION]:
                 result.doubts = desk.doubts(len(result.scores), *self._uncertainty)
             return result
