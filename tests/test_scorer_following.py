@@ -1,6 +1,7 @@
 """An open scorer follows the store, and keeps its last good version when it cannot."""
 
 import gc
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from stream_ctr import ConfigError, ModelNotFoundError, Scorer, UnavailableError
+from stream_ctr.scoring.mirror import Mirror
 from stream_ctr.store import catalog, open_store
 from stream_ctr.training import committer
 from tests.events import impression
@@ -292,3 +294,25 @@ def test_each_reason_for_waiting_is_logged_once(caplog):
     reasons = [message for message in caplog.messages if "Waiting" in message]
     assert len(reasons) == len(set(reasons)) > 1
     assert sum("both labels" in reason for reason in reasons) == 1
+
+
+def test_a_file_at_rest_is_read_only_now_and_then_until_it_changes():
+    path, long_ago = Path("store.db"), (1e9, 1e9)
+    with teaching(path) as teacher:
+        teacher.teach()
+    os.utime(path, long_ago)
+    mirror = Mirror(str(path), None, None, 0)
+    mirror.refresh()
+    whole = path.read_bytes()
+    path.write_bytes(bytes(len(whole)))  # any read would now fail
+    os.utime(path, long_ago)
+    for _ in range(40):
+        mirror.refresh()
+    with pytest.raises(ConfigError, match="not a database"):
+        for _ in range(10):
+            mirror.refresh()
+    path.write_bytes(whole)
+    with teaching(path) as teacher:
+        version = teacher.teach()
+    mirror.refresh()
+    assert mirror.served.version == version

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
 _TURNS_PER_CHOICE = 5  # polls of the head, for each look at what is promoted and pinned
+_TURNS_PER_DOUBT = 10 * _TURNS_PER_CHOICE  # of the store's stamp, which a network disk may delay
 _LONGEST_PAUSE_SECONDS = 0.5
 _SAVE_SECONDS = 60.0
 
@@ -47,7 +48,8 @@ class Mirror:
         self.problem: str | None = None  # why the store cannot be followed just now
         self._address, self._given, self._cache = address, model, cache
         self._store = open_store(address)
-        self._serving, self._turns, self._is_choice_lost = Serving(), 0, False
+        self._serving, self._turns, self._is_choice_lost = Serving(), -1, False
+        self._stamp: object = None
         self._after_turn: Callable[[], None] = lambda: None
         self._spare: _Spare | None = None
         self._saved: tuple[str, float] | None = None  # a version, and when
@@ -121,12 +123,20 @@ class Mirror:
             self._is_choice_lost = stored.chosen_at < self._serving.chosen_at
             if stored.chosen_at > self._serving.chosen_at:
                 self._serving = stored
-        self._turns += 1
         promoted = self._serving.promoted_lineage and self._serving.model
         return self._pinned(self._given or promoted or self.served.state.model)
 
+    def _is_unchanged(self) -> bool:
+        """Spares a read, in which the thread would take the GIL from callers many times."""
+        before, self._stamp = self._stamp, self._store.stamp()
+        is_trusted = before is not None and self._turns % _TURNS_PER_DOUBT and not self.problem
+        return bool(is_trusted) and self._stamp == before
+
     def refresh(self) -> None:
         """Catch up with the store."""
+        self._turns += 1
+        if self._is_unchanged():
+            return
         served, source = self.served, self._source()
         head = read_head(self._store, source)
         if head is None:

@@ -35,6 +35,10 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def stamp(self) -> object:
+        """If the store can tell cheaply, a value that stays equal only while nothing is written."""
+        return None
+
     def read_one(self, record: str, field: str) -> bytes | None:
         return self.read(record, [field])[0]
 

@@ -7,6 +7,7 @@ copied, and read from a read-only volume.
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ _SCHEMA = f"""CREATE TABLE IF NOT EXISTS {_TABLE} (
     record TEXT NOT NULL, field TEXT NOT NULL, value BLOB NOT NULL, UNIQUE (record, field))"""
 _SELECT = f"SELECT value FROM {_TABLE} WHERE record = ? AND field = ?"
 _BUSY_SECONDS = 5
+_COARSEST_CLOCK_SECONDS = 2  # of a file system: writes closer together may get the same time
 
 # A child forked in the middle of an operation would inherit SQLite's locks in a broken state.
 _in_use = threading.Lock()
@@ -67,6 +69,14 @@ class SqliteStore(Store):
         with self._reading() as database:
             query = f"SELECT field FROM {_TABLE} WHERE record = ?"
             return {field for (field,) in database.execute(query, [record])} if database else set()
+
+    def stamp(self) -> object:
+        try:
+            file = self._path.stat()
+        except OSError:
+            return None
+        is_settled = time.time() - file.st_mtime > _COARSEST_CLOCK_SECONDS
+        return (file.st_ino, file.st_size, file.st_mtime_ns) if is_settled else None
 
     def close(self) -> None:
         """Each operation has its own connection, so it also sees a file that was replaced."""
