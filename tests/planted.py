@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import orjson
 from scipy.optimize import brentq
 from scipy.special import expit
 
@@ -45,8 +46,15 @@ def draw_labels(logits, rate, seed=0):
     return (np.random.default_rng([seed, 1]).random(len(logits)) < expit(logits + bias)).astype(int)
 
 
+def _texts(values):
+    values = np.asarray(values)
+    if values.dtype.kind in "if" and np.isfinite(values).all():  # many times faster than `str`
+        return orjson.dumps(values.tolist()).decode()[1:-1].split(",")
+    return map(str, values.tolist())
+
+
 def write_columns(path, columns):
-    cells = (map(str, np.asarray(values).tolist()) for values in columns.values())
+    cells = map(_texts, columns.values())
     lines = [",".join(columns), *map(",".join, zip(*cells, strict=True))]
     Path(path).write_text("\n".join(lines) + "\n")
     return str(path)

@@ -98,11 +98,12 @@ def test_rows_come_in_time_order_with_their_own_terms_and_cells():
 
 
 def test_reading_stops_at_the_limits(monkeypatch):
-    events = traffic(100_000)
+    monkeypatch.setattr("stream_ctr.sources.lines.CHUNK_BYTES", 50_000)
+    events = traffic(5000)
     assert load(*events, most_rows=300)[1]["examples"] == 300
     monkeypatch.setattr(datasets, "MOST_BYTES", 1000)
     dataset, read = load(*events)
-    assert len(dataset) < 100_000
+    assert len(dataset) < 5000
     assert f"first {len(dataset):,} examples" in read["warnings"][-1]
 
 

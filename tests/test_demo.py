@@ -1,8 +1,10 @@
 """`stream-ctr demo`, on files and through a real Kafka and Redis."""
 
 import os
+import re
 import signal
 import subprocess
+import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -11,9 +13,17 @@ import pytest
 import redis
 from kafka import KafkaAdminClient
 
-from tests.events import command, replay_events, run, run_json, traffic
+from stream_ctr.errors import ConfigError
+from tests.events import command, replay_events, run, traffic
+from tests.logs import cli, cli_json
 
 SHORT = ("--events", "20000")
+
+
+@pytest.fixture(autouse=True)
+def _log_level_restored(caplog):
+    """The demo turns it down."""
+    caplog.set_level("INFO", "stream_ctr")
 
 
 def demo_topics(servers):
@@ -27,9 +37,9 @@ def contents(redis_url):
 
 
 def test_it_learns_ranks_well_and_leaves_nothing_behind(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("STREAM_CTR_STORE", "mine.db")
-    figures = run_json("demo")
+    figures = cli_json("demo")
     assert not list(Path().iterdir())
     assert figures["learned"] == 200_000
     assert figures["duplicates"] > 0
@@ -69,16 +79,15 @@ def test_it_fits_80_columns_of_plain_ascii():
     [("--live", 'eval "$(scripts/services up)"'), ("--store mine.db", "only with --live")],
 )
 def test_it_explains_missing_and_unused_servers(flags, advice):
-    result = run("demo", *flags.split())
-    assert result.returncode == 2
-    assert advice in result.stderr
+    with pytest.raises(ConfigError, match=re.escape(advice)):
+        cli("demo", *flags.split())
 
 
 def test_live_learns_the_same_model_and_leaves_the_servers_as_they_were(services, redis_url):
     replay_events(*traffic(500), store=redis_url)
     before = contents(redis_url)
-    live = run_json("demo", *SHORT, "--live", "--kafka", services.kafka, "--store", redis_url)
-    on_files = run_json("demo", *SHORT)
+    live = cli_json("demo", *SHORT, "--live", "--kafka", services.kafka, "--store", redis_url)
+    on_files = cli_json("demo", *SHORT)
     for name in ("digest", "positives", "losses", "rankings", "click_rates"):
         assert live[name] == on_files[name]
     assert contents(redis_url) == before != {}

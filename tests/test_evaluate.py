@@ -6,6 +6,7 @@ from scipy.stats import sem
 from sklearn.metrics import log_loss, roc_auc_score
 
 from stream_ctr import Scorer
+from stream_ctr.analysis import intervals
 from stream_ctr.analysis.intervals import compare
 from stream_ctr.errors import ConfigError, InputError, ModelNotFoundError
 from tests.events import START_MS, traffic, write_log
@@ -30,6 +31,12 @@ def served(impressions, clicks, model=None):
     return [each["id"] in clicked for each in impressions], scores
 
 
+@pytest.fixture
+def few_resamples(monkeypatch):
+    """For tests that look at no interval."""
+    monkeypatch.setattr(intervals, "_RESAMPLES", 10)
+
+
 def test_two_models_are_judged_by_their_own_features_on_the_same_rows():
     train()
     train(model="blind", features={"bits": 10, "fields": {"item": {"kind": "ignore"}}})
@@ -46,7 +53,7 @@ def test_two_models_are_judged_by_their_own_features_on_the_same_rows():
         assert figures["calibration"] == pytest.approx(sum(expected[1]) / sum(expected[0]))
     low, high = result["difference"]["intervals"]["log_loss"]
     assert low < result["difference"]["log_loss"] < high < 0
-    assert "'default' has the lower log loss" in cli("evaluate", *given, "--by", "user")
+    assert "'default' has the lower log loss" in cli("evaluate", *given, "--by", "item.id")
 
 
 def test_intervals_are_paired_and_as_wide_as_chance():
@@ -73,6 +80,7 @@ def test_the_interval_of_an_auc_holds_it_when_most_scores_are_tied():
 
 
 @pytest.mark.parametrize("remembered", [10_000, 100])
+@pytest.mark.usefixtures("few_resamples")
 def test_learned_events_are_left_out_of_any_file(remembered):
     train(join={"remembered_ids": remembered})
     (old, old_clicks), (new, new_clicks) = traffic(2000), traffic(500, **LATER)
@@ -84,6 +92,7 @@ def test_learned_events_are_left_out_of_any_file(remembered):
     assert flattered["examples"] == 2500 and "flatters" in flattered["notes"][0]
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_rows_without_ids_are_known_by_their_file_and_keep_the_models_item():
     rows = labelled_rows(3000)
     learn(write_table("rows.csv", rows[:2000]), events={"label": "y", "item": ["sku"]})
@@ -94,6 +103,7 @@ def test_rows_without_ids_are_known_by_their_file_and_keep_the_models_item():
     assert cli_json("evaluate", write_table("head.csv", rows[:1500]), "--label", "y")["scratch"]
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_a_scratch_model_stands_in_for_one_that_is_missing_or_has_learned_the_logs():
     impressions, clicks = traffic(2000)
     given = logs(impressions[::-1], clicks)
@@ -114,6 +124,7 @@ def test_a_scratch_model_stands_in_for_one_that_is_missing_or_has_learned_the_lo
         cli("evaluate", *given, "--model", "erly")
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_named_outcomes_are_labels_for_groups_and_for_a_rival_without_them():
     rows = labelled_rows(3000)
     named = [row | {"y": ["none", "click", "buy"][row["y"] << n % 2]} for n, row in enumerate(rows)]
@@ -126,6 +137,7 @@ def test_named_outcomes_are_labels_for_groups_and_for_a_rival_without_them():
     assert result["positives"] == sum(row["y"] for row in rows[2000:])
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_groups_by_any_field():
     train(features={"bits": 14, "fields": {"item.price": {"kind": "ignore"}}})
     impressions, clicks = traffic(1000, step_ms=100, **LATER)
@@ -149,6 +161,7 @@ def test_groups_by_any_field():
         sizes("prise")
 
 
+@pytest.mark.usefixtures("few_resamples")
 def test_a_groups_figures_are_those_of_its_rows():
     train()
     impressions, clicks = traffic(800, **LATER)

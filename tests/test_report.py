@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import orjson
 import pytest
+from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from stream_ctr import ConfigError, FTRLClassifier, ModelNotFoundError
@@ -50,6 +51,12 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests of the page's words. Each chart is still plotted, but laying it out is slow."""
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write(b"<svg/>"))
 
 
 def save(labels, row=None):
@@ -101,7 +108,7 @@ def test_names_stay_text_and_only_comparable_trials_are_shown():
     assert "not trained with the chosen settings" in page.text
 
 
-def test_a_model_with_several_outcomes_and_the_chosen_settings_is_described_truly():
+def test_a_model_with_several_outcomes_and_the_chosen_settings_is_described_truly(undrawn):
     impressions, clicks = traffic(3000)
     clicks = [click | {"type": "buy"} if at % 3 else click for at, click in enumerate(clicks)]
     learner = {name: TRIAL[name] for name in ("alpha", "beta", "l1", "l2")}
@@ -118,14 +125,14 @@ def test_a_model_with_several_outcomes_and_the_chosen_settings_is_described_trul
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_it_reads_a_study_as_powershell_saves_it(encoding):
+def test_it_reads_a_study_as_powershell_saves_it(encoding, undrawn):
     save([])
     Path("t.json").write_text(orjson.dumps(TUNING).decode(), encoding)
     cli("report", "--tuning", "t.json")
     assert "Loss by size" in Page().charts
 
 
-def test_it_reads_what_tune_and_select_print():
+def test_it_reads_what_tune_and_select_print(undrawn):
     logs = write_table("rows.csv", labelled_rows(3000)), "--label", "y", "--item", "sku"
     save([])
     tuning, selection = cli_json("tune", *logs), cli_json("select", *logs)
@@ -154,7 +161,7 @@ def test_a_model_without_both_labels_says_so(labels):
     assert not {"nan", "None", "inf"} & set(page.text.split())
 
 
-def test_only_an_earlier_report_is_replaced():
+def test_only_an_earlier_report_is_replaced(undrawn):
     with pytest.raises(ModelNotFoundError):
         cli("report")
     assert not Path("report.html").exists()

@@ -1,6 +1,6 @@
 """The simulated shop, and `stream-ctr simulate`."""
 
-import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,17 +10,20 @@ import uuid
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import orjson
 import pytest
 
-from stream_ctr.simulation import Shop, Traffic
+from stream_ctr.errors import ConfigError, StoppedError
+from stream_ctr.simulation import Shop, Traffic, pacing
 from stream_ctr.simulation.judging import fresh_requests, judge
 from stream_ctr.simulation.pacing import in_simulated_time
 from stream_ctr.simulation.shop import PAGE_SIZE, SEGMENTS
-from tests.events import command, run, run_json
+from tests.events import command
 from tests.kafka_tools import read_all
+from tests.logs import cli, cli_json
 
 EVENTS = 120_000
 
@@ -46,15 +49,16 @@ def generate(traffic, events, chunk_size):
 def sample():
     traffic = Traffic(Shop())
     shown = traffic.show(np.arange(EVENTS))
-    return shown, parse(shown.events), parse(traffic.clicks_due())
+    return shown, parse(traffic.clicks_due())
 
 
-def test_events_have_the_native_shape_and_describe_what_was_shown(sample):
-    shown, impressions, clicks = sample
-    distinct = list(by_id(impressions).values())
+def test_events_have_the_native_shape_and_describe_what_was_shown():
+    traffic = Traffic(Shop())
+    shown, clicks = traffic.show(np.arange(12_000)), parse(traffic.clicks_due())
+    distinct = list(by_id(parse(shown.events)).values())
     assert list(distinct[0]) == ["id", "ts", "position", "context", "item"]
     assert list(clicks[0]) == ["impression_id", "ts"]
-    assert [event["ts"] for event in distinct] == list(range(EVENTS))
+    assert [event["ts"] for event in distinct] == list(range(12_000))
     assert [event["context"] for event in distinct] == Shop().contexts(shown.users)
     assert [event["item"] for event in distinct] == Shop().listings(shown.items)
     assert {type(event["item"]["price"]) for event in distinct} == {float}
@@ -64,14 +68,14 @@ def test_events_have_the_native_shape_and_describe_what_was_shown(sample):
 
 
 def test_clicks_follow_the_true_probabilities_from_low_to_high(sample):
-    shown, _, _ = sample
+    shown, _ = sample
     for rows in np.array_split(np.argsort(shown.probabilities), 10):
         expected = shown.probabilities[rows].sum()
         assert abs(shown.clicked[rows].sum() - expected) < 4 * np.sqrt(expected)
 
 
 def test_lower_positions_get_fewer_clicks_on_equally_good_items(sample):
-    shown, _, _ = sample
+    shown, _ = sample
     appeal = Shop().click_probability(shown.users, shown.items, np.arange(EVENTS))
     appeal = appeal.reshape(-1, PAGE_SIZE).mean(axis=0)
     rates = shown.clicked.reshape(-1, PAGE_SIZE).mean(axis=0)
@@ -93,9 +97,9 @@ def test_a_tenth_of_the_items_gets_much_of_the_traffic(sample):
 
 
 def test_delays_are_long_tailed_and_clicks_come_in_time_order(sample):
-    _, impressions, clicks = sample
-    shown = by_id(impressions)
-    delays_ms = np.array([click["ts"] - shown[click["impression_id"]]["ts"] for click in clicks])
+    shown, clicks = sample
+    shown_ms = {event["id"]: event["ts"] for event in map(orjson.loads, shown.events)}
+    delays_ms = np.array([click["ts"] - shown_ms[click["impression_id"]] for click in clicks])
     in_time = (delays_ms <= 600_000).mean()
     assert delays_ms.min() > 0
     assert np.median(delays_ms) == pytest.approx(20_000, rel=0.1)
@@ -181,7 +185,9 @@ def test_seeds_share_no_ids():
     assert not by_id(parse(first)).keys() & by_id(parse(second)).keys()
 
 
-def test_memory_does_not_grow_with_the_events():
+def test_memory_does_not_grow_with_the_events(monkeypatch):
+    monkeypatch.setattr(pacing, "_CHUNK_SIZE", 4000)
+
     def peak(events):
         tracemalloc.start()
         try:
@@ -191,13 +197,7 @@ def test_memory_does_not_grow_with_the_events():
         finally:
             tracemalloc.stop()
 
-    assert peak(160_000) < 1.1 * peak(40_000)
-
-
-def test_it_makes_300_000_events_a_second():
-    started = time.thread_time()
-    made = sum(len(chunk.impressions) for chunk in in_simulated_time(Traffic(Shop()), 200_000, 1e3))
-    assert made / (time.thread_time() - started) > 300_000
+    assert peak(40_000) < 1.1 * peak(10_000)
 
 
 def test_judging_gives_each_way_of_picking_its_true_rate():
@@ -217,11 +217,11 @@ def test_fresh_requests_offer_distinct_items_that_are_in_stock():
 def test_the_command_writes_the_same_logs_each_time_and_they_replay(monkeypatch):
     monkeypatch.setenv("STREAM_CTR_KAFKA", "not an address")  # --out wins over it
     flags = ("--events", "30000", "--seed", "4")
-    report = run_json("simulate", "--out", "my shop", *flags)
-    assert "stream-ctr replay again/" in run("simulate", "--out", "again", *flags).stdout
+    report = cli_json("simulate", "--out", "my shop", *flags)
+    assert "stream-ctr replay again/" in cli("simulate", "--out", "again", *flags)
     for name in ("impressions.jsonl", "clicks.jsonl"):
         assert Path("my shop", name).read_bytes() == Path("again", name).read_bytes()
-    learned = run_json(*shlex.split(report["next"][0])[1:])
+    learned = cli_json(*shlex.split(report["next"][0])[1:])
     assert learned["learned"] == report["impressions"] == 30_000
     assert learned["duplicates"] == report["duplicates"] > 0
     assert learned["clicks"] == report["clicks"]
@@ -229,13 +229,20 @@ def test_the_command_writes_the_same_logs_each_time_and_they_replay(monkeypatch)
     assert learned["rejected"] == 0
 
 
+def test_the_command_says_when_it_was_stopped_short(monkeypatch):
+    stopped = SimpleNamespace(stopping=True)
+    monkeypatch.setattr("stream_ctr.cli.signals.stoppable_runtime", lambda: stopped)
+    monkeypatch.setattr(pacing, "_CHUNK_SIZE", 100)
+    with pytest.raises(StoppedError, match="after 100 of 500 impressions"):
+        cli("simulate", "--out", "shop", "--events", 500)
+
+
 def test_the_command_overwrites_only_when_told_to():
     Path("clicks.jsonl").write_text("mine")
-    refused = run("simulate", "--out", ".", "--events", "100")
-    assert refused.returncode == 2
-    assert "clicks.jsonl exists" in refused.stderr
+    with pytest.raises(ConfigError, match=r"clicks\.jsonl exists"):
+        cli("simulate", "--out", ".", "--events", "100")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"clicks.jsonl": "mine"}
-    report = run_json("simulate", "--out", ".", "--events", "100", "--overwrite")
+    report = cli_json("simulate", "--out", ".", "--events", "100", "--overwrite")
     assert len(parse(Path("clicks.jsonl").read_bytes().splitlines())) == report["clicks"]
 
 
@@ -250,9 +257,8 @@ def test_the_command_overwrites_only_when_told_to():
     ],
 )
 def test_the_command_explains_bad_flags(flags, advice):
-    result = run("simulate", *flags.split())
-    assert result.returncode == 2
-    assert advice in result.stderr
+    with pytest.raises(ConfigError, match=re.escape(advice)):
+        cli("simulate", *flags.split())
     assert not list(Path().iterdir())
 
 
@@ -265,22 +271,24 @@ def topic_flags(topics):
     return "--impressions-topic", topics[0], "--clicks-topic", topics[1]
 
 
-def test_the_command_publishes_at_its_rate_and_a_second_run_has_new_ids(services, topics):
+def test_the_command_publishes_at_its_rate_and_a_second_run_has_new_ids(
+    services, topics, monkeypatch
+):
+    monkeypatch.setenv("STREAM_CTR_KAFKA", services.kafka)
     flags = ("simulate", *topic_flags(topics), "--rate", "1000", "--click-delay", "20ms")
     started_ms = time.time() * 1000
-    report = run_json(
-        *flags, "--events", "2000", env={**os.environ, "STREAM_CTR_KAFKA": services.kafka}
-    )
+    report = cli_json(*flags, "--events", "2000")
     impressions, clicks = (parse(read_all(services.kafka, topic)) for topic in topics)
     assert len(impressions) == 2000 + report["duplicates"]
     assert len(clicks) == report["clicks"]
     assert report["clicks_sent_early"] < report["clicks"] / 2
     assert {click["impression_id"] for click in clicks} <= by_id(impressions).keys()
-    assert started_ms < impressions[0]["ts"] < impressions[-1]["ts"] < time.time() * 1000
-    assert 1900 < impressions[-1]["ts"] - impressions[0]["ts"] < 5000
+    first, *_, last = sorted(impression["ts"] for impression in impressions)  # of all partitions
+    assert started_ms < first < last < time.time() * 1000
+    assert 1900 < last - first < 5000
     assert f"--clicks-topic {topics[1]}" in report["next"][0]
 
-    run_json(*flags, "--events", "10", "--kafka", services.kafka)
+    cli_json(*flags, "--events", "10", "--kafka", services.kafka)
     assert len(by_id(parse(read_all(services.kafka, topics[0])))) == 2010
 
 

@@ -1,10 +1,14 @@
 """`stream-ctr trees`, and a model with trees in every other part of the product."""
 
+import os
 import random
 import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import numba
 import numpy as np
@@ -23,7 +27,7 @@ from stream_ctr.scoring.kernel import score_request
 from tests.events import traffic, write_log
 from tests.http_tools import serving
 from tests.live_tools import HOUR_MS, Site, now_ms
-from tests.logs import cli, cli_json, write_table
+from tests.logs import cli, cli_json, write_table, write_text
 from tests.store_tools import wait_until
 from tests.tree_tools import grown_from, log_arguments, three_way
 
@@ -32,18 +36,33 @@ ITEMS = [{"id": "sku1", "price": 40.0}, {"id": "sku1", "price": 9.0}]
 IN_EARLY = ("--store", "early.db", "--model", "leafy")
 
 
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    with (
+        chdir(folder := tmp_path_factory.mktemp("planted")),
+        mock.patch.dict(os.environ, clear=True),
+    ):
+        arguments = log_arguments(*three_way(5000))
+        cli("trees", *arguments, "--model", "leafy", "--leaves", 8, *small_table())
+        cli("export", "early.db", "--model", "leafy")
+        cli("replay", *arguments, "--model", "leafy")
+    return folder, arguments
+
+
 @pytest.fixture
-def logs():
-    """With the model `leafy`, which has learned them."""
-    arguments = log_arguments(*three_way(5000))
-    cli("trees", *arguments, "--model", "leafy", "--leaves", 8)
-    cli("replay", *arguments, "--model", "leafy")
-    return arguments
+def logs(planted):
+    """With the model `leafy`, which has learned them, and in early.db, has not yet."""
+    shutil.copytree(planted[0], ".", dirs_exist_ok=True)
+    return planted[1]
+
+
+def small_table():
+    return "--config", write_text("small.toml", "features.bits = 18")
 
 
 def test_trees_learn_a_three_way_interaction_that_lr_cannot():
     arguments = log_arguments(*three_way(12_000))
-    report = cli_json("trees", *arguments, "--model", "leafy")
+    report = cli_json("trees", *arguments, "--model", "leafy", *small_table())
     entropy = {name: figures["normalized_entropy"] for name, figures in report["test"].items()}
     assert max(entropy["both"], entropy["trees_alone"]) < 0.85 * entropy["lr_alone"]
     assert (report["verdict"], report["trees"]) == ("helps", 50)
@@ -74,7 +93,7 @@ def frozen_loss(model, arguments):
 
 def test_it_says_when_trees_do_not_help():
     impressions, clicks = traffic(5000)
-    printed = cli("trees", *log_arguments(impressions, clicks), "--model", "leafy")
+    printed = cli("trees", *log_arguments(impressions, clicks), "--model", "leafy", *small_table())
     assert "The trees do not" in printed
     assert "stream-ctr delete leafy" in printed
 
@@ -115,14 +134,9 @@ def test_scores_are_those_of_training_and_are_explained_by_leaves(logs):
     assert not listed["numbers"]
 
 
-def test_a_scratch_stand_in_learns_as_the_model_does_and_owns_up_to_its_trees():
-    impressions, clicks = three_way(5000)
-    arguments = log_arguments(impressions, clicks)
-    cli("trees", *arguments, "--model", "leafy", "--leaves", 8)
-    cli("export", "early.db", "--model", "leafy")
-    cli("replay", *arguments, "--model", "leafy")
-    cli("replay", write_log("early.jsonl", impressions[:3000]), *arguments[1:], *IN_EARLY)
-    scratch, early = (cli_json("evaluate", *arguments, *where) for where in ((), IN_EARLY))
+def test_a_scratch_stand_in_learns_as_the_model_does_and_owns_up_to_its_trees(logs):
+    cli("replay", write_log("early.jsonl", three_way(3000)[0]), *logs[1:], *IN_EARLY)
+    scratch, early = (cli_json("evaluate", *logs, *where) for where in ((), IN_EARLY))
     assert (scratch["scratch"], early["scratch"]) == (True, False)
     assert scratch["log_loss"] == pytest.approx(early["log_loss"])
     assert "same trees, which flatter it" in scratch["notes"][0]
@@ -135,7 +149,7 @@ def test_a_backfill_that_would_starve_the_trees_is_refused_or_pointed_out(caplog
         {**row["context"], "price": row["item"]["price"], "y": int(row["id"] in clicked)}
         for row in impressions
     ]
-    table = write_table("rows.csv", rows), "--label", "y", "--model", "leafy"
+    table = write_table("rows.csv", rows), "--label", "y", "--model", "leafy", *small_table()
     cli("trees", *table, "--item", "price", "--trees", 5)
     with pytest.raises(InputError, match=r"'item.price', but .* 'context.price'"):
         cli("replay", *table)

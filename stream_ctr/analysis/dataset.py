@@ -145,18 +145,17 @@ class _Builder:
                     f"The logs have over {MAX_FIELDS:,} fields, such as {name!r}. If an object's "
                     "keys are values, leave it out with --ignore."
                 )
-        fields, terms = lookup[seen["member"]], np.empty(len(origins), TERM)
-        terms["first"] = fields[origins[:, 0]]
-        terms["second"] = fields[np.where(origins[:, 1] < 0, origins[:, 0], origins[:, 1])]
-        seen, fields = seen[seen["at"] > 0], fields[seen["at"] > 0]
-        cells = np.empty(len(seen), CELL)
+        fields, terms = lookup.take(seen["member"]), np.empty(len(origins), TERM)
+        own, other = origins.T
+        terms["first"] = fields.take(own)
+        terms["second"] = fields.take(np.where(other < 0, own, other))
+        # A column at a time, as NumPy is slow to pick whole records.
+        is_spelt = seen["at"] > 0
+        cells = np.empty(np.count_nonzero(is_spelt), CELL)
+        cells["key"], cells["field"] = seen["key"][is_spelt] >> 32, fields[is_spelt]
         with np.errstate(over="ignore"):
-            cells["key"], cells["number"], cells["field"] = (
-                seen["key"] >> 32,
-                seen["number"],
-                fields,
-            )
-        counts = np.bincount(seen["row"], minlength=len(encoded.examples.rows))
+            cells["number"] = seen["number"][is_spelt]
+        counts = np.bincount(seen["row"][is_spelt], minlength=len(encoded.examples.rows))
         return terms, cells, counts.astype(np.int32)
 
     def finish(self) -> Dataset:

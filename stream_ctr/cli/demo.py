@@ -66,7 +66,7 @@ def _run(seed: int, events: int, servers: tuple[str, str] | None) -> "Outcome":
     console = Console(stderr=True, highlight=False)
     through = ", through Kafka and Redis" if servers else ""
     console.print(f"Learning from {events:,} impressions of a simulated shop{through}.")
-    console.print("The first run also compiles for about 20 seconds.", style="dim")
+    console.print("The first run on a machine also compiles, which takes longer.", style="dim")
     with Progress(
         "{task.description:<10}",
         BarColumn(),
