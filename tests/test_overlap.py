@@ -8,8 +8,7 @@ import pytest
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.sources import confluent_reader, kafka_python_reader
 from stream_ctr.training.committer import Committer
-from stream_ctr.training.live import lane, ripening
-from stream_ctr.training.live import run as live
+from stream_ctr.training.live import lane, loop, ripening
 from stream_ctr.training.model import Model
 from stream_ctr.training.runtime import Aside
 from tests.live_tools import Site, past_traffic
@@ -43,7 +42,7 @@ def test_a_slow_learner_on_its_thread_gives_the_same_model_and_whole_commits(ser
         unaccounted.append(model.state.counters.impressions - model.state.counters.learned)
         return take_changes(model)
 
-    monkeypatch.setattr(live, "_FEATURES_FOR_A_THREAD", 0)
+    monkeypatch.setattr(loop, "_FEATURES_FOR_A_THREAD", 0)
     monkeypatch.setattr(ripening, "CAPACITY", 1000)
     monkeypatch.setattr(Committer, "is_due", lambda *_, **__: True)
     monkeypatch.setattr(Model, "learn", learn_late)
@@ -89,7 +88,7 @@ def test_a_backlog_encoded_on_a_thread_gives_the_same_model_and_rejects(services
 def test_an_error_on_the_learners_thread_ends_training_with_its_batch_uncommitted(
     services, monkeypatch
 ):
-    monkeypatch.setattr(live, "_FEATURES_FOR_A_THREAD", 0)
+    monkeypatch.setattr(loop, "_FEATURES_FOR_A_THREAD", 0)
     site = Site(services)
     site.send(*past_traffic(500))
     with pytest.raises(ZeroDivisionError):

@@ -18,7 +18,7 @@ from stream_ctr.config.tls import tls_refusal
 from stream_ctr.errors import ConfigError, StreamCtrError, UnavailableError
 
 ANSWER_MS = 4000
-_RECEIVE_BYTES = 4 << 20
+_RECEIVE_BYTES, _LARGEST_TLS_RECORD = 4 << 20, 16 << 10
 # Settings of kafka-python's network layer that its clients do not accept.
 _HANDSHAKE_LIMITS = {
     "socket_connection_setup_timeout_ms": ANSWER_MS,
@@ -154,6 +154,7 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         connection = super().get_connection(node_id, *arguments, **options)
         if connection is not known:
             connection.close_future.add_errback(partial(self._note_failure, node_id))
+            connection.init_future.add_callback(lambda _: _decode_in_place(connection.parser))
             if self.ssl_enabled:  # the library would wait for ever for a TLS handshake
                 self._selector.call_later(ANSWER_MS / 1000, lambda: _end_handshake(connection))
         return connection
@@ -178,12 +179,34 @@ def _receive(transport: Any) -> tuple[bytes, Exception | None]:
     try:
         while chunk := transport._sock.recv(_RECEIVE_BYTES):
             chunks.append(chunk)
+            if len(chunk) > _LARGEST_TLS_RECORD:
+                return b"".join(chunks), None  # spares a copy, and the loop will call again
     except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
         return b"".join(chunks), None
     except OSError as error:
         reason = str(error)
     # After last words, the next read meets the hang-up again.
     return b"".join(chunks), None if chunks else errors.KafkaConnectionError(reason)
+
+
+class _Response:
+    """The library reads a header, and then all the rest, which its own buffer would copy twice."""
+
+    def __init__(self, data: bytearray) -> None:
+        self._data, self._at = memoryview(data), 0
+
+    def read(self, size: int | None = None) -> bytes | memoryview:
+        rest = self._data[self._at :]
+        self._at += size or 0
+        return rest if size is None else rest[:size].tobytes()
+
+    def seek(self, at: int) -> None:
+        self._at = at
+
+
+def _decode_in_place(parser: Any) -> None:
+    decode = parser._process_response
+    parser._process_response = lambda data: decode(_Response(data))
 
 
 def _end_handshake(connection: Any) -> None:

@@ -19,7 +19,7 @@ FETCH_BYTES = 4 << 20  # a broker sends a larger batch all the same, if it comes
 FETCH_WAIT_MS = 50
 
 _LARGEST_USUAL_BATCH = 1 << 20
-_WAIT_SECONDS = 0.002
+_WAIT_SECONDS, _LONGEST_UNPOLLED_SECONDS = 0.002, 0.015
 
 
 def wait_for_records(attempt: Callable[[], list[Fetched]], timeout_seconds: float) -> list[Fetched]:
@@ -48,11 +48,20 @@ class _WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
 
 class _BatchFetcher(Fetcher):  # type: ignore[misc]
     PartitionRecords = _WholeBatches
+    _asked_at = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a poll can be spared. Even one that finds nothing wakes the IO thread."""
+        is_recent = time.monotonic() - self._asked_at < _LONGEST_UNPOLLED_SECONDS
+        is_in_flight = bool(self._nodes_with_pending_fetch_requests)
+        return is_recent and is_in_flight and not self._completed_fetches
 
     def fetch_records(self, *_: Any, **__: Any) -> tuple[dict[Any, list[Batch]], bool]:
         """Never waits: each wait that times out leaves a cycle of garbage that holds a whole fetch."""
         batches, _ = self.fetched_records(sys.maxsize)
         self.send_fetches()
+        self._asked_at = time.monotonic()
         return batches, False
 
 
@@ -140,7 +149,7 @@ class KafkaPythonReader:
             return []
         if self._consumer is None:
             self._open()
-        if fetched := self._take():
+        if (fetched := self._take()) or self._consumer._fetcher.is_waiting:
             return fetched
         for key, batches in self._consumer.poll().items():
             position = self._positions[key.partition]

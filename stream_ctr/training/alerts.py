@@ -136,7 +136,7 @@ def _stray_share(joiner: Joiner, taken_to: int, skew: int) -> float:
 
     def is_due(start: int, stop: int) -> NDArray[np.bool_]:
         clicks = joiner.clicks.read(start, stop)
-        return np.logical_and(clicks["detail"] < taken_to, clicks["ts"] < shown_to)
+        return np.asarray((clicks["detail"] < taken_to) & (clicks["ts"] < shown_to))
 
     after = first + bisect_left(range(first, end), True, key=lambda at: not is_due(at, at + 1)[0])
     start = max(after - _PERIOD, first)
