@@ -1,4 +1,8 @@
-"""The `Reader` that needs no extra, and the parts of polling that both readers share."""
+"""The `Reader` that needs no extra, and the parts of polling that both readers share.
+
+kafka-python finds the leaders, fetches and checks epochs. It has no public way to hand over a
+fetch's bytes, so two of its inner classes are extended here, and `kafka_batches` decodes them.
+"""
 
 import sys
 import time
@@ -35,12 +39,14 @@ class _WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
 
     def _unpack_records(self, _: Any, records: Any, *deserializers: Any) -> Iterator[Batch]:
         aborted = [(each.first_offset, each.producer_id) for each in self.aborted_transactions]
-        if batches := committed_batches(records._buffer, aborted):
-            self.bytes_read = records.size_in_bytes()  # which sends it to the back of the queue
-            self.next_fetch_offset = max(batches[-1].next_offset, self.fetch_offset)
-            self.leader_epoch = batches[-1].leader_epoch
-        yield from batches
-        self.drain()
+        try:
+            if batches := committed_batches(records._buffer, aborted):
+                self.bytes_read = records.size_in_bytes()  # which sends it to the back of the queue
+                self.next_fetch_offset = max(batches[-1].next_offset, self.fetch_offset)
+                self.leader_epoch = batches[-1].leader_epoch
+            yield from batches
+        finally:
+            self.drain()  # after damage too, or the library would wait on this for ever
 
     def _maybe_skip_record(self, _: Batch) -> bool:
         return False
