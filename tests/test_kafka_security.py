@@ -215,7 +215,7 @@ def test_every_command_logs_in_by_the_variables_alone(services, ways, monkeypatc
         ({"sasl_password_file": SECRET}, "sasl_password_file names: No such file"),
         ({"tls_ca_file": "absent.pem"}, "absent.pem as the CA for Kafka: No such file"),
         ({"tls_key_file": "client.key"}, "needs its client certificate"),
-        ({"tls": "maybe"}, "kafka.tls .*boolean"),
+        ({"tls": "maybe"}, "STREAM_CTR_KAFKA_TLS .*boolean"),
         ({"sasl_pasword": SECRET}, "Did you mean 'STREAM_CTR_KAFKA_SASL_PASSWORD'"),
     ],
 )
