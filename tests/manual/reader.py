@@ -18,9 +18,9 @@ import io
 import os
 import re
 import subprocess
-import time
 import tomllib
 from pathlib import Path
+from urllib.request import urlopen
 
 from stream_ctr import Producer, Scorer
 from stream_ctr.config import load_config
@@ -29,7 +29,7 @@ from tests.logs import cli, learn_afresh, write_text
 from tests.manual.pages import steps
 from tests.manual.shapes import assert_same_shape
 from tests.redis_tools import LOOPBACK, free_port
-from tests.store_tools import PATIENCE_SECONDS
+from tests.store_tools import PATIENCE_SECONDS, wait_until
 
 PROSE = ("text", "mermaid")
 YOUR_DATA = "your-data"
@@ -124,28 +124,23 @@ class Reader:
                 assert program != "curl" or LOOPBACK in step.text, (
                     "No server of the tests is named."
                 )
-                return self._bash(step.text)
+                return subprocess.check_output(["bash", "-c", step.text], text=True)
             case words:
                 assert words == START_SERVICES, f"No rule says whether to run {words[0]}."
                 self.use_services()
 
     def _stream_ctr(self, arguments):
-        if re.search(_PORT_FLAG, " ".join(arguments)):  # it is there to be called
+        if port := re.search(_PORT_FLAG, " ".join(arguments)):  # it is there to be called
             self._processes.append(subprocess.Popen(command(*arguments)))
+            wait_until(lambda: self._is_ready(self._processes[-1], port[1]))
             return ""
         ending = [] if "--out" in arguments else ENDINGS.get(arguments[0], [])
         return cli(*(word for word in arguments if word != "--watch"), *ending)
 
-    def _bash(self, text):
-        """Tries again while a server that the page has started may still be starting."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            done = subprocess.run(["bash", "-c", text], capture_output=True, text=True)
-            is_serving = self._processes and all(each.poll() is None for each in self._processes)
-            if not is_serving or done.stdout or time.monotonic() > deadline:
-                assert done.returncode == 0, done.stderr
-                return done.stdout
-            time.sleep(0.1)
+    def _is_ready(self, process, port):
+        assert process.poll() is None
+        with contextlib.suppress(OSError), urlopen(f"http://{LOOPBACK}:{port}/readyz"):
+            return True
 
     def _python(self, block):
         text = self._aimed_here(block.text)
