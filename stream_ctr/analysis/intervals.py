@@ -89,10 +89,14 @@ def _bootstrap(tallies: Floats, seed: int) -> Floats:
 
     runs = np.arange(tallies.shape[1])
 
-    def figures_of(drawn: NDArray[np.int64]) -> Floats:
-        totals = np.bincount(drawn, minlength=len(runs)).astype(np.float64) @ tallies
-        metrics = (Metrics(row[:2], row[2:].reshape(-1, 2)) for row in totals)
-        return _with_difference(np.array([*map(_figures, metrics)])).ravel()
+    def figures_of(drawn: NDArray[np.int64], axis: int) -> Floats:
+        """Of all the resamples at once, which go along the last axis."""
+        times_drawn: Any = np.apply_along_axis(np.bincount, axis, drawn, minlength=len(runs))
+        figures = [
+            [_figures(Metrics(row[:2], row[2:].reshape(-1, 2))) for row in model]
+            for model in times_drawn.astype(np.float64) @ tallies
+        ]
+        return _with_difference(np.array(figures)).swapaxes(1, 2)
 
     # NaN if any resample lacks a label: with so few of it, an interval would promise too much.
     with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):
@@ -104,4 +108,4 @@ def _bootstrap(tallies: Floats, seed: int) -> Floats:
             method="percentile",
             rng=seed,
         )
-    return np.reshape(found.confidence_interval, (2, -1, len(FIGURES)))
+    return np.array(found.confidence_interval)
