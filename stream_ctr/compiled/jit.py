@@ -7,7 +7,6 @@ as plain Python.
 
 import functools
 import hashlib
-import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,12 +15,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import event
 from numba.extending import overload, register_jitable
 
 from stream_ctr.compiled.shortcuts import PartCompiler, QuickCache
-
-logger = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,24 +33,6 @@ _KERNEL_SOURCES = (
     "learner/*.py",
     "scoring/kernel.py",
 )
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Explains a long silence. Numba tells it of each compilation, but not of loads from the cache."""
-
-    has_spoken = False
-
-    def on_start(self, compilation: event.Event) -> None:
-        if not self.has_spoken and compilation.data["dispatcher"] in _kernels:
-            self.has_spoken = True
-            logger.info("Compiling, which only a first run needs. It takes up to half a minute.")
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-_kernels: set[object] = set()  # the host program may have its own
-event.register("numba:compile", _Announcer())
 
 
 @functools.cache
@@ -75,7 +53,6 @@ def _cache_folder() -> str:
 def kernel(function: F) -> F:
     """Compile an entry point that Python calls, on first use, and cache it on disk."""
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    _kernels.add(compiled)
     if not numba.config.DISABLE_JIT:
         # The setting is global and read right here; the host program's own kernels keep theirs.
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
