@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.logs import Log, Piece
-from stream_ctr.backfill.run import OnBatch, OnProgress, Run
+from stream_ctr.backfill.run import Listener, OnBatch, OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, ModelSettings
 from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.features.encoder import Encoded
@@ -56,18 +56,6 @@ def saying_things_once() -> Iterator[None]:
             handler.removeFilter(is_new)
 
 
-class _Run(Run):
-    on_log: Callable[[Log], None]
-
-    def learn(self, logs: Sequence[Log], click_logs: Sequence[Log]) -> None:
-        super().learn(logs, click_logs)
-        self._warn(many_late_clicks(self._model))
-
-    def _learn_log(self, log: Log) -> None:
-        self.on_log(log)
-        super()._learn_log(log)
-
-
 def read_labelled(
     logs: Logs,
     settings: ModelSettings,
@@ -102,10 +90,11 @@ def read_labelled(
 
     # The logs are the user's, and a study loses nothing of them: no file is made unless asked for.
     rejects = rejects_file(config.rejects) if config.rejects else Rejects("the count", list.clear)
-    run = _Run(model, None, config, (), rejects, runtime, take, logs.on_progress, inspect=inspect)
-    run.on_log = on_log
+    listener = Listener(take, logs.on_progress, on_log, inspect)
+    run = Run(model, None, config, (), rejects, runtime, listener)
     with closing(rejects), closing(run):
         run.learn(*files)
+        run.warn(many_late_clicks(model))
     if run.damaged:
         raise InputError(" ".join(run.damaged))
     counters = model.state.counters

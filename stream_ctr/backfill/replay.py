@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_ctr.backfill.file_log import open_files
 from stream_ctr.backfill.logs import Log, Piece
-from stream_ctr.backfill.run import OnProgress, Run
+from stream_ctr.backfill.run import Listener, OnProgress, Run
 from stream_ctr.config import DEFAULT_STORE, Config, describe_time
 from stream_ctr.errors import ConfigError
 from stream_ctr.features.encoder import Encoded
@@ -54,7 +54,7 @@ def replay(
         def learn(_: Piece, encoded: Encoded) -> None:
             session.model.learn(encoded.examples, on_learned)
 
-        run = Run(*session, config, leave_out, rejects, runtime, learn, on_progress)
+        run = Run(*session, config, leave_out, rejects, runtime, Listener(learn, on_progress))
         stack.enter_context(closing(run)).learn(*opened)
         return {**session.model.report(), "warnings": run.warnings, "damaged_files": run.damaged}
 

@@ -1,6 +1,7 @@
 """One replay: all the clicks first, then the impressions in the order of their logs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +38,15 @@ _PROFILED_BYTES = 1 << 21
 _ALL_REJECTED, _HOPELESS = 20, 20_000
 
 
+class Listener(NamedTuple):
+    on_batch: OnBatch
+    on_progress: OnProgress | None
+    on_log: Callable[[Log], None] = lambda _: None  # gets each impression log before its batches
+    inspects: bool = False  # whether its batches need sightings
+
+
 class Run:
-    """Without a committer, it only reads: the model just counts what `on_batch` is given."""
+    """Without a committer, it only reads: the model just counts what the listener is given."""
 
     def __init__(
         self,
@@ -48,19 +56,16 @@ class Run:
         leave_out: Sequence[Span],
         rejects: Rejects,
         runtime: Runtime,
-        on_batch: OnBatch,
-        on_progress: OnProgress | None,
-        *,
-        inspect: bool = False,
+        listener: Listener,
     ) -> None:
         preflight = Preflight(config.events, needs_times=bool(leave_out or not config.events.label))
-        self._preflight, self._warn, self.warnings = preflight, preflight.warn, preflight.warnings
+        self._preflight, self.warn, self.warnings = preflight, preflight.warn, preflight.warnings
         self.damaged: list[str] = []
         self._misread: list[str] = []
         self._model, self._committer = model, committer
         self._config, self._leave_out = config, leave_out
         self._rejects, self._runtime = rejects, runtime
-        self._on_batch, self._on_progress, self._inspect = on_batch, on_progress, inspect
+        self._listener = listener
         state, seen = model.state, model.ids["seen"]
         self._counters, self._join = state.counters, state.settings.join
         self._before = state.counters.model_copy()
@@ -76,10 +81,10 @@ class Run:
     def learn(self, logs: Sequence[Log], click_logs: Sequence[Log]) -> None:
         before = self._before
         if self._model.state.topics:
-            self._warn("This model also learns from Kafka. Only ids keep logs from repeating that.")
+            self.warn("This model also learns from Kafka. Only ids keep logs from repeating that.")
         self._size_in_all = sum(log.size for log in (*logs, *click_logs))
         for log in (*logs[:1], *click_logs[:1]):
-            self._warn(*log.warnings)
+            self.warn(*log.warnings)
         try:
             for log in click_logs:
                 self._read_clicks(log)
@@ -102,12 +107,12 @@ class Run:
         if self._committer:
             self._committer.commit()
         if not self._runtime.stopping:
-            self._warn(self._labels.clickless_stretch())
-            self._warn(self._coverage.uncovered(self._join.window, self._model.delays))
+            self.warn(self._labels.clickless_stretch())
+            self.warn(self._coverage.uncovered(self._join.window, self._model.delays))
         if not self._is_profiled and not self._model.state.fields:
-            self._warn(NO_FIELDS)
+            self.warn(NO_FIELDS)
         if self._committer and not 0 < counters.positives < counters.learned:
-            self._warn("The model is not served until it has learned both labels.")
+            self.warn("The model is not served until it has learned both labels.")
 
     def _why_no_impressions(self, rejected: int) -> str:
         events, why = self._config.events, "the logs hold none"
@@ -138,6 +143,7 @@ class Run:
 
     def _learn_log(self, log: Log) -> None:
         model, counters = self._model, self._counters
+        self._listener.on_log(log)
         for piece, encoded, _, rejected in self._read(log, from_start=False):
             rows = encoded.examples.rows
             if log.is_edited:
@@ -152,7 +158,7 @@ class Run:
                 raise InputError(f"--leave-out needs times, and none is read from {log.name}.")
             model.leave_out(rows, self._leave_out)
             model.note_fields(encoded.census, len(rows))
-            self._on_batch(piece, encoded)
+            self._listener.on_batch(piece, encoded)
             self._labels.add(rows)
 
     def _refuse_unless_remembered(self, log: Log, rows: Records) -> None:
@@ -173,7 +179,7 @@ class Run:
             # Only `check` tells of constants: a log's first rows often share a day or an hour.
             suspects = find_suspects(profile_fields([sample], labels))
             untold = ("constant",) if self._committer else ("constant", "no item fields")
-            self._warn(*(suspect.message for suspect in suspects if suspect.kind not in untold))
+            self.warn(*(suspect.message for suspect in suspects if suspect.kind not in untold))
 
     def _read(
         self, log: Log, *, from_start: bool
@@ -184,7 +190,7 @@ class Run:
         """
         if self._runtime.stopping:
             return
-        good, bad, inspect = 0, 0, self._inspect and not from_start
+        good, bad, inspect = 0, 0, self._listener.inspects and not from_start
         pieces = log.pieces(self._taken, from_start=from_start)
         for piece, batches in self._reader.read(pieces, log.shape, inspect=inspect):
             if not good:
@@ -198,9 +204,9 @@ class Run:
             if piece.is_new.any() and (good or bad < _ALL_REJECTED):
                 piece.finish(batches[0].problems[0] <= 0)
                 self._model.has_changed = True
-            if self._on_progress:
+            if self._listener.on_progress:
                 done = self._size_done + log.size * min(piece.progress, 1)
-                self._on_progress(done / max(self._size_in_all, 1), self._labels.examples)
+                self._listener.on_progress(done / max(self._size_in_all, 1), self._labels.examples)
             if good:
                 self._commit_if_due()
             if self._runtime.stopping or (bad >= _HOPELESS and not good):
@@ -220,7 +226,7 @@ class Run:
         misread, self._misread = self._misread, []
         if misread and is_fatal:
             raise InputError(misread[0])
-        self._warn(*misread)
+        self.warn(*misread)
 
     def _set_aside(self, log: Log, piece: Piece, encoded: Encoded) -> int:
         if encoded.problems.max() <= BLANK:

@@ -9,14 +9,7 @@ import numpy as np
 
 from stream_ctr.config import fold_case
 from stream_ctr.errors import RequestError
-from stream_ctr.examples import (
-    EXAMPLE,
-    NO_POSITION,
-    NO_SCORE,
-    NO_TIME,
-    Examples,
-    example_weights,
-)
+from stream_ctr.examples import EXAMPLE, NO_POSITION, NO_SCORE, NO_TIME, Examples
 from stream_ctr.features.encoder import RecordEncoder
 from stream_ctr.features.shapes import SIDES, Shape, find_column
 from stream_ctr.features.to_json import to_json
@@ -100,11 +93,9 @@ class RowModel(Model):
             return
         state, rows = self.state, np.zeros(len(self._labels), EXAMPLE)
         rows["label"], rows["ts"], rows["served"] = self._labels, NO_TIME, NO_SCORE
-        rows["weight"], probabilities = self._weights, np.array(self._probabilities)
-        judged = self.metrics.add(probabilities, rows["label"], example_weights(rows))
-        self.curve.add(rows, probabilities, judged)
-        self.count_labels(rows)
-        state.counters.impressions = state.positions[NO_POSITION] = state.counters.learned
+        rows["weight"], rows["position"] = self._weights, NO_POSITION
+        self._count_predictions(rows, np.array(self._probabilities))
+        state.counters.impressions = state.counters.learned
         state.warm_up = tuple(self._steps.warm_up.tolist())
         learning = (each for (is_learned, _), each in self._encoders.items() if is_learned)
         self.note_fields(sum((each.take_census() for each in learning), Counter()), len(rows))

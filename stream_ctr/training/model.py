@@ -66,20 +66,22 @@ class Model(StoredModel):
         rows = examples.rows
         if len(probabilities) < len(rows):
             rows = rows.compress(rows["label"] != UNLABELLED)
-        labels, weights = rows["label"].copy(), example_weights(rows)
-        self.count_labels(rows, self._learner.take_sampled_out())
+        self._count_predictions(rows, probabilities, self._learner.take_sampled_out())
         if self.state.settings.learner.outcomes:
-            self._count_outcomes(rows["outcome"], chances, weights)
-        positions = rows["position"].clip(max=_LAST_COUNTED_POSITION)
-        for position, count in enumerate(
-            np.bincount(positions - NO_POSITION).tolist(), NO_POSITION
-        ):
+            self._count_outcomes(rows["outcome"], chances, example_weights(rows))
+        if on_learned:
+            on_learned(probabilities, rows["label"].copy())
+
+    def _count_predictions(
+        self, rows: Records, probabilities: NDArray[np.float64], sampled_out: int = 0
+    ) -> None:
+        self.count_labels(rows, sampled_out)
+        shown = np.bincount(rows["position"].clip(max=_LAST_COUNTED_POSITION) - NO_POSITION)
+        for position, count in enumerate(shown.tolist(), NO_POSITION):
             if count:
                 self.state.positions[position] = self.state.positions.get(position, 0) + count
-        judged = self.metrics.add(probabilities, labels, weights)
+        judged = self.metrics.add(probabilities, rows["label"].copy(), example_weights(rows))
         self.curve.add(rows, probabilities, judged, self.state.reference_position)
-        if on_learned:
-            on_learned(probabilities, labels)
 
     def count_labels(self, rows: Records, sampled_out: int = 0) -> None:
         counters = self.state.counters
