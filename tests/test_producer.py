@@ -19,10 +19,10 @@ from kafka import KafkaConsumer, TopicPartition
 from stream_ctr import ConfigError, EventError, Producer, Ranked, Scorer
 from stream_ctr.config import Config, FeatureSettings, KafkaSettings
 from stream_ctr.features.encoder import Encoder
+from stream_ctr.features.epochs import YEAR_2200
 from stream_ctr.features.problems import ACCEPTED, MAX_DEPTH, MAX_RECORD_BYTES
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import REQUEST
-from stream_ctr.features.times import YEAR_2200
 from stream_ctr.features.to_json import to_json
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_topics import Layout, ensure_topics

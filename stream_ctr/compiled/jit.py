@@ -32,6 +32,7 @@ _KERNEL_SOURCES = (
     "join/*.py",
     "learner/*.py",
     "scoring/kernel.py",
+    "scoring/tables.py",
 )
 
 

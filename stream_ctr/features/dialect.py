@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from stream_ctr.compiled.machine import Bytes
 from stream_ctr.config import NO_OUTCOME
+from stream_ctr.features.epochs import YEAR_2200
 from stream_ctr.features.hashing import hash_string
 from stream_ctr.features.shapes import Shape
-from stream_ctr.features.times import YEAR_2200, Zone
+from stream_ctr.features.times import Zone
 
 _STEP = 5 * 86_400  # seconds: no zone has changed its offset twice so quickly
 

@@ -15,6 +15,7 @@ from stream_ctr.examples import (
 )
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
+from stream_ctr.features.epochs import UNREADABLE, from_epoch
 from stream_ctr.features.hashing import combine, hash_text
 from stream_ctr.features.numbers import (
     Number,
@@ -37,7 +38,7 @@ from stream_ctr.features.plan import (
 from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.scalars import is_null
 from stream_ctr.features.text import INVALID, LOWER_F, LOWER_T, MINUS, NINE, QUOTE, read_string
-from stream_ctr.features.times import NO_ZONE, UNREADABLE, from_epoch, from_format, from_iso
+from stream_ctr.features.times import NO_ZONE, from_format, from_iso
 from stream_ctr.features.workspace import Workspace
 
 ABSENT, TEXT, NUMERAL, BOOLEAN, CONTAINER = range(5)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.compiled.jit import inline, routine
 from stream_ctr.compiled.machine import Bytes, byte_at, word_at
+from stream_ctr.features.epochs import UNREADABLE, from_epoch
 from stream_ctr.features.numbers import skip_digits
 from stream_ctr.features.text import (
     COLON,
@@ -20,14 +21,11 @@ from stream_ctr.features.text import (
     ZERO,
 )
 
-UNREADABLE = -1
 NO_ZONE = -2
 
 _MONTH_DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _DAYS_BEFORE_MONTH = np.cumsum(_MONTH_DAYS) - _MONTH_DAYS
 _LEAP_DAYS_BEFORE_1970 = 477
-# Digits such as 20131021192300738 would pass for an epoch time, but only centuries ahead.
-YEAR_2200 = 7_258_118_400
 _UTC = int.from_bytes(b"UTC", "little")
 _PERCENT = ord("%")
 _PARTS = np.frombuffer(b"YmdHMS", np.uint8)
@@ -36,14 +34,7 @@ _SHORT_YEAR, _FRACTION, _OFFSET = b"yfz"
 Zone = NDArray[np.int64]  # rows of a local time in seconds, and the offset from UTC from then on
 
 
-@inline
-def from_epoch(value: float) -> int:
-    """The unit is told by size: each covers the years from 1973 on."""
-    if value >= 1e17:
-        value /= 1e3
-    else:
-        value *= 1e6 if value < 1e11 else 1e3 if value < 1e14 else 1.0
-    return int(value + 0.5) if 0 <= value < YEAR_2200 * 1e6 else UNREADABLE
+inline(from_epoch)
 
 
 @inline

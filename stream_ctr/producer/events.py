@@ -12,6 +12,7 @@ from uuid import UUID
 import orjson
 
 from stream_ctr.errors import EventError, RequestError
+from stream_ctr.features.epochs import UNREADABLE, YEAR_2200, from_epoch
 from stream_ctr.features.problems import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, explain
 from stream_ctr.features.to_json import to_json
 from stream_ctr.sources.kafka_publisher import Record
@@ -19,8 +20,7 @@ from stream_ctr.sources.kafka_publisher import Record
 Id = str | SupportsIndex | UUID
 Time = datetime | float | str
 
-_FIRST_TIME, _END_OF_TIME = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
-_END_MICROSECONDS = _END_OF_TIME.timestamp() * 1e6
+_FIRST_TIME, _END_OF_TIME = datetime.fromtimestamp(0, UTC), datetime.fromtimestamp(YEAR_2200, UTC)
 _ALL_BUT_BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+')
 
 
@@ -39,7 +39,7 @@ def write_time(value: Any) -> float | str:
         return time.time_ns() // 1_000_000
     if isinstance(value, Real) and not isinstance(value, bool):
         number: Any = value
-        if 0 <= number < 1e20 and _microseconds(float(number)) < _END_MICROSECONDS:
+        if 0 <= number < 1e20 and from_epoch(float(number)) != UNREADABLE:
             return int(number) if isinstance(value, Integral) else float(number)
     elif isinstance(value, datetime | str) and (text := _utc_text(value)):
         return text
@@ -47,11 +47,6 @@ def write_time(value: Any) -> float | str:
         "ts should be a datetime or ISO 8601 text with a time zone, or a number of epoch seconds, "
         f"ms, µs or ns, from 1970 to 2199, not {brief(str(value))}."
     )
-
-
-def _microseconds(epoch: float) -> float:
-    """The unit is told by size, as in the encoder, which cannot be imported without Numba."""
-    return epoch * (1e6 if epoch < 1e11 else 1e3 if epoch < 1e14 else 1 if epoch < 1e17 else 1e-3)
 
 
 def _utc_text(value: datetime | str) -> str | None:
