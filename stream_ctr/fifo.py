@@ -63,12 +63,17 @@ class ChunkedFifo:
             self._length += len(items)
 
     def pop(self, count: int) -> NDArray[Any]:
-        taken = []
+        taken = self.split_off(count)._chunks
+        return joined(taken) if taken else np.empty(0, self._dtype)
+
+    def split_off(self, count: int) -> "ChunkedFifo":
+        """Move the first items to a queue of their own, without copying them."""
+        taken = ChunkedFifo(self._dtype)
         self._length -= count
         while count:
             chunk = self._chunks.popleft()
             if len(chunk) > count:
                 self._chunks.appendleft(chunk[count:])
             taken.append(chunk[:count])
-            count -= len(taken[-1])
-        return joined(taken) if taken else np.empty(0, self._dtype)
+            count -= min(count, len(chunk))
+        return taken

@@ -44,6 +44,7 @@ def test_a_slow_learner_on_its_thread_gives_the_same_model_and_whole_commits(ser
 
     monkeypatch.setattr(loop, "_FEATURES_FOR_A_THREAD", 0)
     monkeypatch.setattr(ripening, "CAPACITY", 1000)
+    monkeypatch.setattr(ripening, "_PIECE_FEATURES", 1500)
     monkeypatch.setattr(Committer, "is_due", lambda *_, **__: True)
     monkeypatch.setattr(Model, "learn", learn_late)
     monkeypatch.setattr(Model, "take_changes", note_commit)
@@ -82,7 +83,7 @@ def test_a_backlog_encoded_on_a_thread_gives_the_same_model_and_rejects(services
     site.start_new_model()
     figures = site.catch_up()
     assert (outcome(figures), figures["rejected"]) == (outcome(expected), 1)
-    assert len(threads) > 2
+    assert threads - {threading.current_thread()}
 
 
 def test_an_error_on_the_learners_thread_ends_training_with_its_batch_uncommitted(

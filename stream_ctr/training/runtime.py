@@ -27,6 +27,8 @@ class Aside:
 
     def __init__(self) -> None:
         self._finish: Callable[[], None] | None = None
+        # Always the same thread, so that what one job frees is at hand for the next.
+        self._pool = ThreadPoolExecutor(1)
 
     @property
     def is_finished(self) -> bool:
@@ -36,9 +38,7 @@ class Aside:
         """A short job is not worth a thread, and is left for `finish` to do."""
         self.finish()
         if is_long:
-            pool = ThreadPoolExecutor(1)
-            job = pool.submit(job).result
-            pool.shutdown(wait=False)
+            job = self._pool.submit(job).result
         self._finish = job
 
     def finish(self) -> None:

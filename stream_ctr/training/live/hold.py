@@ -68,7 +68,7 @@ class Hold:
         if self.cause != FLOODED:
             held = labels[:wrong] if fault.is_over else labels
             unclicked = np.flatnonzero(held == 0)
-            self._unclicked.add(batch.examples.rows.take(unclicked), batch.arrivals[unclicked])
+            self._unclicked.add(batch.rows.take(unclicked), batch.arrivals[unclicked])
             if self.cause == NEVER_CLICKED:
                 self._missing = min(self._missing + _USUAL_RATE * len(unclicked), _MOST_GUESSED)
             else:

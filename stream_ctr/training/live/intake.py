@@ -123,7 +123,7 @@ class Intake:
         """Take impressions for good. The caller must learn or skip their examples."""
         batch, model = self.ripening.take(records), self._model
         self._impression_lane.note_taken(batch.places)
-        model.state.counters.impressions += len(batch.examples.rows) + len(batch.rejects)
+        model.state.counters.impressions += len(batch.rows) + len(batch.rejects)
         model.state.counters.rejected_impressions += len(batch.rejects)
         for reject in batch.rejects:
             self._rejects.add(reject)

@@ -1,14 +1,12 @@
 """One session of live training: steps the pipeline, and commits between steps."""
 
 from contextlib import ExitStack, closing
-from functools import partial
 
 from stream_ctr.config import MINUTE, SECOND, Config, describe_duration
 from stream_ctr.errors import (
     InputError,
     UnavailableError,
 )
-from stream_ctr.examples import Examples
 from stream_ctr.monitoring import drift
 from stream_ctr.sources.topics import Cluster
 from stream_ctr.store.base import Store
@@ -18,6 +16,7 @@ from stream_ctr.store.state import Request
 from stream_ctr.training.live.intake import Intake
 from stream_ctr.training.live.pipeline import Pipeline
 from stream_ctr.training.live.progress import Backlog, Progress
+from stream_ctr.training.live.ripening import Batch
 from stream_ctr.training.live.vitals import Vitals
 from stream_ctr.training.model import OnLearned
 from stream_ctr.training.rejects import Rejects
@@ -90,12 +89,16 @@ class Loop:
         self._review()  # after the commit, which then never waits for River to load
         return not self._runtime.stopping and self._pipeline.step()
 
-    def _learn(self, examples: Examples) -> None:
+    def _learn(self, batch: Batch) -> None:
         """The learner's kernel frees the GIL, so the next batch is read and joined meanwhile."""
         self._runtime.learning.finish()
         self._review()
-        job = partial(self._model.learn, examples, self._on_learned)
-        self._runtime.learning.start(job, is_long=len(examples.slots) >= _FEATURES_FOR_A_THREAD)
+
+        def job() -> None:
+            for examples in batch.take_examples():
+                self._model.learn(examples, self._on_learned)
+
+        self._runtime.learning.start(job, is_long=len(batch.slots) >= _FEATURES_FOR_A_THREAD)
 
     def _review(self) -> None:
         """Of what has been learned, so not while the learner has a batch."""

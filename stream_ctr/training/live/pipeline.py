@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ctr.config import Config, describe_duration
-from stream_ctr.examples import NO_ID, UNLABELLED, Examples, Records
+from stream_ctr.examples import NO_ID, UNLABELLED, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Labels, Times
@@ -15,6 +15,7 @@ from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
 from stream_ctr.training.live.hold import Hold
 from stream_ctr.training.live.intake import Intake
+from stream_ctr.training.live.ripening import Batch
 from stream_ctr.training.model import Model, in_spans
 from stream_ctr.training.rejects import Rejects
 from stream_ctr.training.runtime import Runtime
@@ -32,7 +33,7 @@ class Pipeline:
         rejects: Rejects,
         runtime: Runtime,
         read_request: Callable[[], Request | None],
-        learn: Callable[[Examples], None],
+        learn: Callable[[Batch], None],
     ) -> None:
         self.intake = intake
         self.hold: Hold | None = None
@@ -131,19 +132,19 @@ class Pipeline:
 
     def _learn(self, records: int, *, watched: bool = True) -> bool:
         model, batch = self._model, self.intake.take(records)
-        rows, deadlines = batch.examples.rows, np.maximum(batch.deadlines, self._state.lifted_to)
+        rows, deadlines = batch.rows, np.maximum(batch.deadlines, self._state.lifted_to)
         model.count(model.joiner.join(rows, batch.arrivals, deadlines), "pending")
         model.state.counters.duplicates += int(np.count_nonzero(rows["id"] == NO_ID))
         model.leave_out(rows)
         if watched:
             self._guard.watch(rows["label"].copy(), batch.arrivals)
-        self._start_learning(batch.examples)
+        self._start_learning(batch)
         self.intake.expire_clicks(int(batch.places[-1]["arrival"]))
         self._note_progress()
         return True
 
     def _skip(self, records: int) -> bool:
-        self._model.state.counters.skipped += len(self.intake.take(records).examples.rows)
+        self._model.state.counters.skipped += len(self.intake.take(records).rows)
         self._note_progress()
         return True
 
@@ -206,7 +207,7 @@ class Pipeline:
         has_more = intake.has_more_after(ripe)
         if ripe:
             batch = intake.ripening.take(ripe)
-            hold.look_at(batch, self._preview(batch.examples.rows, batch.arrivals, batch.deadlines))
+            hold.look_at(batch, self._preview(batch.rows, batch.arrivals, batch.deadlines))
         is_over = hold.is_over(intake.horizon)
         # An operator's answer covers all that is held, so first find how much that is.
         request = self._read_request() if hold.has_recovered or not has_more else None

@@ -1,6 +1,7 @@
 """Encoded impressions, in learning order, waiting for their deadlines to pass."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,17 +16,25 @@ from stream_ctr.training.rejects import Reject
 T = TypeVar("T")
 
 CAPACITY = 1 << 18  # records or examples; the rest wait in Kafka
-_FEATURE_CAPACITY = 1 << 24
+_FEATURE_CAPACITY, _PIECE_FEATURES = 1 << 24, 1 << 20
 
 
 class Batch(NamedTuple):
     places: Records  # one for each record
     row_ends: NDArray[np.int64]  # how many examples each record and those before it made
-    examples: Examples
+    rows: Records
+    slots: ChunkedFifo
+    values: ChunkedFifo
     arrivals: Times  # these two, one for each example
     deadlines: Times
     rejects: list[Reject]
     censuses: list[tuple[Counter[str], int]]
+
+    def take_examples(self) -> Iterator[Examples]:
+        """In pieces, as a copy of all the features at once would double their memory."""
+        for rows in np.array_split(self.rows, len(self.slots) // _PIECE_FEATURES + 1):
+            slots, values = _features_in(rows)
+            yield Examples(rows, self.slots.pop(slots), self.values.pop(values))
 
 
 class Ripening:
@@ -88,8 +97,7 @@ class Ripening:
     def take(self, records: int) -> Batch:
         count = self.rows_in(records)
         rows = self.rows.pop(count)
-        linear = int(rows["linear"].sum())
-        slots = self._slots.pop(int(rows["plain"].sum()) + linear + int(rows["crossed"].sum()))
+        slots, values = _features_in(rows)
         row_ends = self._row_ends.pop(records) - self._rows_taken
         self._record_deadlines.pop(records)
         self._records_taken += records
@@ -99,12 +107,20 @@ class Ripening:
         return Batch(
             self.places.pop(records),
             row_ends,
-            Examples(rows, slots, self._values.pop(linear)),
+            rows,
+            self._slots.split_off(slots),
+            self._values.split_off(values),
             self.arrivals.pop(count),
             self.deadlines.pop(count),
             rejects,
             _pop_before(self._censuses, self._records_taken),
         )
+
+
+def _features_in(rows: Records) -> tuple[int, int]:
+    """How many slots and values they have."""
+    linear = int(rows["linear"].sum())
+    return int(rows["plain"].sum()) + linear + int(rows["crossed"].sum()), linear
 
 
 def _pop_before(queue: deque[tuple[int, T]], record: int) -> list[T]:
