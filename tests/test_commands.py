@@ -163,7 +163,7 @@ def test_a_closed_pipe_ends_the_command_quietly():
 
 @pytest.mark.parametrize(
     ("command", "spared"),
-    [("--help", "numpy pydantic rich"), ("status", "numba duckdb kafka redis rich scipy")],
+    [("--help", "numpy pydantic rich"), ("status", "numba pyarrow kafka redis rich scipy")],
 )
 def test_quick_commands_load_nothing_slow(command, spared):
     script = f"from stream_ctr.cli.app import *; assert not run([{command!r}]); print(*sys.modules)"

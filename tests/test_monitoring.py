@@ -220,7 +220,7 @@ def test_neither_a_scorer_nor_the_drift_detector_loads_what_is_slow():
     program = """
 import sys, stream_ctr
 stream_ctr.Scorer.open("stream-ctr.db").stats()
-print(*{"kafka", "river", "duckdb", "prometheus_client", "typer"} & sys.modules.keys())
+print(*{"kafka", "river", "pyarrow", "prometheus_client", "typer"} & sys.modules.keys())
 from stream_ctr.monitoring import drift
 print(drift._page_hinkley().__name__, "scipy.stats" in sys.modules)
 """

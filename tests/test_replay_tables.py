@@ -1,13 +1,22 @@
 """One set of events gives one model, in every format and however a table is written."""
 
+import math
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import orjson
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from stream_ctr import Scorer
+from stream_ctr.config import TableSettings
 from stream_ctr.errors import ConfigError, InputError
-from stream_ctr.sources import blocks
+from stream_ctr.sources import blocks, parquet
+from stream_ctr.sources.formats import open_log
+from stream_ctr.sources.lines import Mark, read_chunks
 from tests.events import START_MS, click, impression, write_log
 from tests.logs import (
     clean_digest,
@@ -120,6 +129,61 @@ def test_parquets_own_types_read_as_their_json_would():
     assert clean_digest(shown, "native-clicks.jsonl", events=events) == expected
 
 
+def read_rows(path, **table):
+    file = open_log(Path(path), TableSettings(**table), (), clicks=False)
+    records = (chunk.raw for chunk in read_chunks(file, Mark(0)))
+    lines = [raw.record(at) for raw in records for at in range(len(raw.starts) - 1)]
+    return [orjson.loads(line) if line.strip() else {} for line in lines]
+
+
+LONG = "東京 \x01" * 20 + '"'
+NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
+MEMBERS = pa.struct([("n", pa.int8()), ("l", pa.list_(pa.float64()))])
+# A type, its values, and what they are in JSON. None stands for a key that is left out.
+ARROW_TYPES = [
+    (pa.large_string(), [LONG, "", "null"], [LONG, None, "null"]),
+    (pa.dictionary(pa.int8(), pa.string()), ["a", "b", "a"], ["a", "b", "a"]),
+    (pa.binary(), [b"a", b"\xff"], ["a", "\\xff"]),
+    (pa.uuid(), [UUID(int=7).bytes], [str(UUID(int=7))]),
+    (pa.json_(), ['{"a":\n1}', '1,"y":1'], [{"a": 1}, '1,"y":1']),
+    (pa.null(), [None], [None]),
+    (pa.uint64(), [2**64 - 1, 0], [2**64 - 1, 0]),
+    (pa.float64(), [1735689600000.0, 1e-7, 10.05, -math.inf], [1735689600000, 1e-7, 10.05, None]),
+    (pa.float32(), [19.9, math.nan], [19.9, None]),
+    (pa.float16(), [1.5], [1.5]),
+    (pa.decimal128(12, 8), [Decimal("-1.5"), Decimal("1e-8")], [-1.5, 1e-8]),
+    (pa.date32(), [NOON.date()], ["2026-01-31"]),
+    (pa.timestamp("ms"), [NOON], ["2026-01-31 12:00:00"]),
+    (
+        pa.timestamp("ns", "Asia/Tokyo"),
+        [NOON, NOON.replace(microsecond=5)],
+        ["2026-01-31 12:00:00Z", "2026-01-31 12:00:00.000005000Z"],
+    ),
+    (pa.list_(pa.string()), [['"a"', None], []], [['"a"', ""], []]),
+    (pa.large_list(pa.list_(pa.bool_())), [[[True], []]], [[["true"], []]]),
+    (pa.list_view(pa.int8()), [[1, 2], [3]], [[1, 2], [3]]),
+    (pa.list_(pa.float32(), 2), [[0.5, math.nan]], [[0.5, ""]]),
+    (MEMBERS, [{"n": 1, "l": [2.5]}, {"l": [1.0]}], [{"n": 1, "l": [2.5]}, {"l": [1]}]),
+    (pa.list_(MEMBERS), [[{"n": 1, "l": []}] * 2], [[{"n": 1, "l": []}] * 2]),
+    (pa.map_(pa.string(), pa.int32()), [{"a": 1, "": None}, {}], [{"a": 1, "": ""}, {}]),
+    (pa.map_(pa.int64(), pa.string()), [{7: "a"}], [{"7": "a"}]),
+]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "expected"), ARROW_TYPES, ids=[str(case[0]) for case in ARROW_TYPES]
+)
+def test_each_of_arrows_types_has_one_form_in_json(kind, values, expected, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 7)
+    table = pa.table({"a": pa.array([*values, None] * 9, kind)})
+    pyarrow.parquet.write_table(table, "log.parquet", row_group_size=10)
+    found = [row.get("a") for row in read_rows("log.parquet")]
+    nulls = slice(len(values), None, len(values) + 1)
+    assert all(null in (None, [], {}, {"l": []}) for null in found[nulls])
+    del found[nulls]
+    assert repr(found) == repr(expected * 9)
+
+
 ROWS = [
     {"note": ["a, b", "Köln", "", 'a 5" c'][n % 4], "price": [19.9, 1234.5, 2][n % 3], **row}
     for n, row in enumerate(labelled_rows(120))
@@ -157,6 +221,10 @@ WRITINGS = {
     "nulls": (table_text(replaced("note", lambda note: note or "NA")), {"nulls": ["NA"]}),
     "columns": (table_text(ROWS, header=False), {"columns": [*ROWS[0]]}),
     "delimiter": (table_text(ROWS, delimiter="\x01"), {"delimiter": "\x01"}),
+    "thorn": (table_text(ROWS, delimiter="þ", quoting=2), {"delimiter": "þ"}),
+    "space before quotes": (table_text(ROWS, delimiter="|", quoting=1).replace("|", "| "), {}),
+    "space after quotes": (TEXT.replace('b",', 'b" ,'), {}),
+    "rows end in a delimiter": (TEXT.replace("1\n", "1,\n").replace("0\n", '0,"",\n'), {}),
     "quote": (table_text(ROWS, quotechar="'"), {"quote": "'"}),
     "escape": (table_text(ROWS, quoting=1, doublequote=False, escapechar="\\"), {"escape": "\\"}),
     "decimal": (table_text(COMMAS), {"decimal": ","}),
@@ -238,6 +306,16 @@ def test_a_bad_row_is_set_aside_alone(row, reason):
     [reject] = read_rejects()
     assert (figures["digest"], reject["source"], reject["row"]) == (clean(), "log.csv", 8)
     assert reason in reject["reason"]
+
+
+def test_an_open_quote_is_seen_in_a_row_that_starts_with_an_unnamed_column():
+    text = table_text([{"": n, **row} for n, row in enumerate(ROWS)]) + '120,"a,1,u1,a,1\n'
+    assert learn(write_text("log.csv", text), events=EVENTS)["digest"] == clean()
+
+
+def test_a_backslash_escapes_only_inside_quotes():
+    log = write_text("log.csv", "a,b,c,y\n" + 'C:\\dir,\\N,"\\\\ \\" \\d",1\n')
+    assert read_rows(log, escape="\\") == [{"a": "C:\\dir", "c": '\\ " \\d', "y": "1"}]
 
 
 def test_cells_with_newlines_survive_the_cuts_between_blocks(monkeypatch):

@@ -214,14 +214,14 @@ def test_age_counts_from_the_commit():
         assert time.time() - after <= scorer.age <= time.time() - before
 
 
-def test_scoring_loads_none_of_kafka_duckdb_river_or_the_command_line(address):
+def test_scoring_loads_none_of_kafka_arrow_river_or_the_command_line(address):
     program = (
         "import sys; from stream_ctr import Scorer; "
         "Scorer.open(sys.argv[1]).rank({}, [{'id': 'a'}]); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program, address]).decode().split())
     assert "stream_ctr.scoring.scorer" in loaded
-    assert not loaded & {"kafka", "confluent_kafka", "duckdb", "river", "typer", "stream_ctr.cli"}
+    assert not loaded & {"kafka", "confluent_kafka", "pyarrow", "river", "typer", "stream_ctr.cli"}
 
 
 @pytest.mark.parametrize(("k", "kept"), [("2", 2), ("2.0", 2), ("0", 0), ("null", 4), ("1e30", 4)])

@@ -15,7 +15,7 @@ _DRESSED_NUMBER = re.compile(
 _LIST = re.compile(r"\[.*\]|[^\s,|;]+( ?[,|;] ?[^\s,|;]+)+")
 
 
-def doubt(cells: list[str], header: Header, decimal: str) -> str | None:
+def doubt(cells: list[str], header: Header) -> str | None:
     """The rest of a sentence about the column. `cells` are neither empty nor null."""
     in_a_row = len(header.names) - 1
     if any("\n" in cell and cell.count(header.delimiter) >= in_a_row for cell in cells):
@@ -25,7 +25,7 @@ def doubt(cells: list[str], header: Header, decimal: str) -> str | None:
     odd = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
     if 0 < len(odd) < len(cells) and all(map(_OTHER_NULL.fullmatch, odd)):
         return f"has {odd[0]!r} among numbers. If that means no value, add it to table.nulls."
-    if decimal == ",":
+    if header.decimal == ",":
         dotted = [cell for cell in cells if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)]
         if dotted:
             return (

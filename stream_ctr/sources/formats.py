@@ -16,14 +16,15 @@ from stream_ctr.features.problems import MAX_RECORD_BYTES
 from stream_ctr.features.shapes import SIDES, Columns
 from stream_ctr.sources.lines import Lines, Opened, opening_of
 
-SAMPLE_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 18
 _JSON = {".json", ".jsonl", ".ndjson"}
 _DELIMITED = {".csv", ".tsv", ".tab", ".psv"}
 
 
 class LogFile(Lines, Protocol):
-    warnings: list[str]
+    @property
+    def warnings(self) -> list[str]: ...
 
     @property
     def columns(self) -> Columns | None:
@@ -43,13 +44,13 @@ def open_bytes(path: Path) -> Iterator[Opened]:
             yield stream, stored.tell
 
 
-def _sample(path: Path) -> list[bytes]:
+def read_sample(path: Path) -> list[bytes]:
     lines: list[bytes] = []
     size = 0
     try:
         # Damage is reported when it is reached.
         with open_bytes(path) as (stream, _), suppress(Exception):
-            while size < SAMPLE_BYTES and (line := stream.readline(MAX_RECORD_BYTES)):
+            while size < _SAMPLE_BYTES and (line := stream.readline(MAX_RECORD_BYTES)):
                 lines.append(line)
                 size += len(line)
     except OSError as error:
@@ -59,7 +60,7 @@ def _sample(path: Path) -> list[bytes]:
 
 def open_log(path: Path, table: TableSettings, required: Sequence[str], *, clicks: bool) -> LogFile:
     """`required` are the columns that a table must have, by which its header row is known."""
-    sample = _sample(path)
+    sample = read_sample(path)
     first, suffixes = b"".join(sample[:1]), {suffix.lower() for suffix in path.suffixes[-2:]}
     if first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a zip archive or a spreadsheet. Unpack it, or save it as CSV.")
@@ -74,7 +75,7 @@ def open_log(path: Path, table: TableSettings, required: Sequence[str], *, click
     from stream_ctr.sources.delimited import DelimitedFile
 
     names = table.click_columns if clicks else table.columns
-    return DelimitedFile(path, b"".join(sample), table, required, names)
+    return DelimitedFile(path, sample, table, required, names)
 
 
 class JsonLinesFile:

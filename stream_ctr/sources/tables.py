@@ -1,121 +1,117 @@
-"""Streams what a DuckDB query gives as JSON lines."""
+"""Arrow's columns of text as JSON, for CSV and Parquet alike."""
 
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import duckdb
-import nanoarrow
 import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from stream_ctr.config import TableSettings, suggest
-from stream_ctr.errors import InputError
-from stream_ctr.features.cells import JSON, RowWriter
-from stream_ctr.features.shapes import Columns, find_column
+from stream_ctr.compiled.machine import Bytes
+from stream_ctr.config import TableSettings
+from stream_ctr.features.cells import JSON, Layout, Texts, objects, write_values
+from stream_ctr.features.hashing import PADDING
 
-_SLICE_ROWS = 4096  # written at a time, as DuckDB's batches are far larger than the cache
+_THREADS = min(max((os.cpu_count() or 1) // 2, 1), 4)  # the other cores encode and learn
+# How one starts. To fail to parse another kind of list takes longer than to split it.
+_JSON_LIST = re.compile(rb'\[\s*(["\d\[\]{-]|true|false|null)')
 
 
 class Column(NamedTuple):
-    name: str
-    expression: str  # SQL that gives its cells as text. Names from a file never appear in it.
+    cells: Any  # an Arrow array of strings
     mode: int
 
 
-@functools.cache
-def _database() -> duckdb.DuckDBPyConnection:
-    """One for the process, as opening it takes longer than reading a small file."""
-    options: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "temp_directory": "",
-        "enable_external_file_cache": False,  # files go by descriptor, so names come round again
-        "threads": 1,  # more would read further ahead, at a cost in memory
-    }
-    database = duckdb.connect(config=options)
-    database.execute("SET GLOBAL TimeZone = 'UTC'")
-    return database
+def strings(texts: Texts, nulls_of: Any = None) -> Any:
+    """`pa.array` would copy them, and import pandas wherever that is installed."""
+    is_set, start, size = None, 0, len(texts.offsets) - 1
+    if nulls_of is not None:
+        is_set, start, size = nulls_of.buffers()[0], nulls_of.offset, len(nulls_of)
+    buffers = [is_set, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data)]
+    return pa.Array.from_buffers(pa.string(), size, buffers, offset=start)
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    return _database().cursor().execute("SET enable_progress_bar = false")
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def split_lists(columns: Iterable[Column], table: TableSettings) -> list[Column]:
-    """Cells such as `red,sale` or `["red", "sale"]`, in the columns set to hold lists."""
-    wanted = {name.casefold() for name in table.lists}
-    nulls = ", ".join(map(literal, ("", *table.nulls)))
-
-    def split(cell: str) -> str:
-        separator = f"CASE WHEN {cell} LIKE '[%]' THEN ',' ELSE {literal(table.list_separator)} END"
-        padding = f"""CASE WHEN {cell} LIKE '[%]' THEN ' []''"' ELSE ' ' END"""
-        parts = f"[trim(part, {padding}) FOR part IN string_split({cell}, {separator})]"
-        return f"""CASE WHEN {cell} IN ({nulls}) THEN NULL
-            WHEN {cell} LIKE '[%]' AND json_valid({cell}) THEN json({cell})
-            ELSE to_json({parts}) END::VARCHAR"""
-
-    return [
-        Column(column.name, split(column.expression), JSON)
-        if column.name.casefold() in wanted and column.mode != JSON
-        else column
-        for column in columns
-    ]
-
-
-def missing_column(columns: Columns, required: Sequence[str]) -> str | None:
-    """A path into a column of objects needs only that column."""
-    for name in required:
-        if find_column(name, columns) not in columns and not columns.get(name.partition(".")[0]):
-            return name
-    return None
-
-
-def no_such_column(path: object, name: str, names: Sequence[str], advice: str) -> InputError:
-    shown = [found[:40] for found in names]
-    return InputError(f"{path} has no column {name!r}. {suggest(name, shown)} {advice}")
-
-
-def write_rows(columns: Sequence[Column], source: str, nulls: Iterable[str]) -> Iterator[Any]:
-    """Blocks of whole lines, in the table's order."""
-    writer = RowWriter(
-        [column.name for column in columns], [column.mode for column in columns], nulls
+def to_json(
+    layout: Layout, columns: Sequence[Any], bounds: NDArray[np.int32] | None = None
+) -> Texts:
+    """A value for each row, or for the rows between each two `bounds`."""
+    cells = pa.concat_arrays([*columns, strings(Texts.of([bytes(PADDING)]))])
+    is_set, offsets, data = cells.buffers()
+    if bounds is None:
+        bounds = np.arange(len(columns[0]) + 1, dtype=np.int32)
+    return write_values(
+        layout,
+        Texts(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32)),
+        np.frombuffer(is_set or bytearray(b"\xff" * (len(cells) // 8 + 1)), np.uint8),
+        bounds,
     )
-    selected = ", ".join(f"{column.expression} AS out{at}" for at, column in enumerate(columns))
+
+
+def json_lines(columns: Sequence[tuple[str, Column]], nulls: Sequence[str] = ()) -> Bytes:
+    """Empty cells are left out, so a row of them becomes a blank line."""
+    names, modes = [name for name, _ in columns], [column.mode for _, column in columns]
+    layout = objects(names, modes, nulls, as_lines=True)
+    data, offsets = to_json(layout, [column.cells for _, column in columns])
+    return data[: offsets[-1]]
+
+
+def rewrite(cells: Any, change: Callable[[bytes], bytes]) -> Any:
+    """In Python, so only once for each different cell."""
+    coded = cells.cast(pa.binary()).dictionary_encode()
+    return strings(Texts.of(map(change, coded.dictionary.to_pylist()))).take(coded.indices)
+
+
+def parse_json(cells: Any, nulls: Sequence[str] = ()) -> Column:
+    """What is not JSON is text."""
+    empty = {b"", *map(str.encode, nulls)}
+
+    def parse(cell: bytes) -> bytes:
+        return b"" if cell in empty else _one_line(cell) or _quoted(cell)
+
+    return Column(rewrite(cells, parse), JSON)
+
+
+def split_lists(cells: Any, table: TableSettings) -> Column:
+    """Cells such as `red,sale`, `["red", "sale"]` or `['red', 'sale']`."""
+    empty = {b"", *map(str.encode, table.nulls)}
+
+    def split(cell: bytes) -> bytes:
+        if cell in empty:
+            return b""
+        separator, padding = table.list_separator, " "
+        if cell.startswith(b"[") and cell.endswith(b"]"):
+            if _JSON_LIST.match(cell) and (valid := _one_line(cell)):
+                return valid
+            separator, padding = ",", " []'\""
+        parts = cell.decode(errors="replace").split(separator)
+        return orjson.dumps([part.strip(padding) for part in parts])
+
+    return Column(rewrite(cells, split), JSON)
+
+
+def _one_line(cell: bytes) -> bytes | None:
+    """The cell itself if it is JSON, as writing it anew would round long numbers."""
     try:
-        with (
-            connect() as connection,
-            nanoarrow.ArrayStream(connection.sql(f"SELECT {selected} FROM {source}")) as batches,
-        ):
-            for batch in batches:
-                cells = [_cells(child) for child in batch.iter_children()]
-                for first in range(0, len(batch), _SLICE_ROWS):
-                    yield writer.write([_slice(data, ends, first) for data, ends in cells])
-    except (duckdb.Error, RuntimeError) as error:
-        raise OSError(first_line(error)) from None
+        orjson.loads(cell)
+    except ValueError:
+        return None
+    return cell.replace(b"\n", b" ")
 
 
-def first_line(error: Exception) -> str:
-    return " ".join(str(error).split("\n")[0].split())[:300]
+def _quoted(cell: bytes) -> bytes:
+    return orjson.dumps(cell.decode(errors="replace"))
 
 
-def _cells(column: Any) -> tuple[Any, Any]:
-    """A null's cell is empty, which means the same."""
-    _, offsets, data = column.buffers
-    ends = np.frombuffer(offsets, np.int32)[column.offset :][: len(column) + 1]
-    return np.frombuffer(data, np.uint8), ends
+class Converted:
+    """A table's parts as a stream of bytes. Threads convert a few ahead of its reader."""
 
-
-def _slice(data: Any, ends: Any, first: int) -> tuple[Any, Any]:
-    ends = ends[first : first + _SLICE_ROWS + 1]
-    return data[ends[0] : ends[-1]], ends - ends[0]
-
-
-class BlockReader:
-    def __init__(self, blocks: Iterator[Any]) -> None:
-        self._blocks, self._block = blocks, memoryview(b"")
+    def __init__(self, convert: Callable[[Any], list[Any]], parts: Iterator[Any]) -> None:
+        self._blocks, self._block = _convert_ahead(convert, parts), memoryview(b"")
 
     def readinto1(self, buffer: memoryview) -> int:
         while not self._block:
@@ -125,3 +121,23 @@ class BlockReader:
         count = min(len(buffer), len(self._block))
         buffer[:count], self._block = self._block[:count], self._block[count:]
         return count
+
+    def close(self) -> None:
+        self._blocks.close()
+
+
+def _convert_ahead(convert: Callable[[Any], list[Any]], parts: Iterator[Any]) -> Generator[Any]:
+    """In order, so damage to the file is raised after all that came before it."""
+    pending: deque[Future[list[Any]]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while True:
+            try:
+                pending.append(pool.submit(convert, next(parts)))
+            except Exception as end:
+                for converted in pending:
+                    yield from converted.result()
+                if isinstance(end, StopIteration):
+                    return
+                raise
+            if len(pending) > _THREADS:
+                yield from pending.popleft().result()
