@@ -12,7 +12,7 @@ from stream_ctr.errors import ConfigError
 from stream_ctr.features.shapes import Shape, click_shape, find_column, impression_shape
 from stream_ctr.sources.files import find_logs
 from stream_ctr.sources.formats import LogFile, open_log
-from stream_ctr.sources.lines import Mark, find_mark, read_chunks
+from stream_ctr.sources.lines import Mark, Marks, find_mark, read_chunks
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +20,14 @@ logger = logging.getLogger(__name__)
 class FileLog:
     def __init__(self, file: LogFile, role: str, shape: Shape) -> None:
         self.name, self.size = str(file.path), file.path.stat().st_size
-        self.shape, self.warnings, self.is_edited = shape, file.warnings, False
+        self.shape, self.is_edited = shape, False
         self._file, self._role = file, role
         self._passing: Mark | None = None  # our latest mark, which the next replaces
         self._last_line: bytes | None = None  # if it has no newline
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._file.warnings
 
     def pieces(self, taken: Taken, *, from_start: bool) -> Iterator[Piece]:
         known, is_whole, self.is_edited = find_mark(self._file, self._role, taken.files)
@@ -49,7 +53,7 @@ class FileLog:
             )
 
     def _finish(
-        self, marks: set[Mark], before: Mark, after: Mark, unterminated: bool, accepted: bool
+        self, marks: Marks, before: Mark, after: Mark, unterminated: bool, accepted: bool
     ) -> None:
         if after.size <= self._known.size:
             return

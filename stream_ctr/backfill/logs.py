@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from stream_ctr.examples import Records
 from stream_ctr.features.records import RawRecords
 from stream_ctr.features.shapes import Shape
-from stream_ctr.sources.lines import Mark
+from stream_ctr.sources.lines import Marks
 
 
 class Taken(NamedTuple):
     """What a model has had of all its logs. Logs add to it as they are learned."""
 
-    files: set[Mark]
+    files: Marks
     offsets: dict[str, list[tuple[int, int]]]  # ranges, by role, topic id and partition
 
 
@@ -32,8 +32,10 @@ class Log(Protocol):
     name: str
     size: int  # in any unit that the logs of one replay share
     shape: Shape
-    warnings: list[str]
     is_edited: bool  # once it is being read: part of it may have been taken under another content
+
+    @property
+    def warnings(self) -> list[str]: ...
 
     def pieces(self, taken: Taken, *, from_start: bool) -> Iterator[Piece]:
         """Unless `from_start`, only new records. May end in a `DamagedFileError`."""

@@ -20,7 +20,7 @@ from stream_ctr.features.problems import BLANK
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
-from stream_ctr.sources.lines import DamagedFileError
+from stream_ctr.sources.lines import DamagedFileError, Marks
 from stream_ctr.store.state import Span
 from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
 from stream_ctr.training.committer import Committer
@@ -69,7 +69,7 @@ class Run:
         state, seen = model.state, model.ids["seen"]
         self._counters, self._join = state.counters, state.settings.join
         self._before = state.counters.model_copy()
-        self._taken = Taken(model.files, state.replayed_offsets)
+        self._taken = Taken(Marks(model.files), state.replayed_offsets)
         self._reader = LogReader(state.settings)
         # The logs are complete, so their clicks need not outlive this run.
         self._joiner = Joiner(self._join, seen, IdLog(), model.delays)

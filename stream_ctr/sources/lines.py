@@ -6,10 +6,10 @@ taken up where it ended.
 """
 
 import codecs
-import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -81,13 +81,35 @@ def opening_of(lines: Iterable[bytes]) -> bytes:
     return bytes(opening[: opening.rfind(NEWLINE) + 1])
 
 
-def find_mark(lines: Lines, role: str, marks: Iterable[Mark]) -> Known:
-    @functools.cache
-    def opening(size: int) -> int:
-        return crc32c(role.encode() + lines.opening[:size])
+class Marks:
+    """A model's marks, with an index that keeps thousands of files from costing their square."""
 
-    best = reached = empty = Mark(opening(len(lines.opening)), len(lines.opening))
-    alike = [mark for mark in marks if mark.opening == opening(mark.opening_size)]
+    def __init__(self, marks: set[Mark]) -> None:
+        self._marks = marks
+        self._by_opening: defaultdict[tuple[int, ...], set[Mark]] = defaultdict(set)
+        for mark in marks:
+            self._by_opening[mark[:2]].add(mark)
+
+    def add(self, mark: Mark) -> None:
+        self._marks.add(mark)
+        self._by_opening[mark[:2]].add(mark)
+
+    def discard(self, mark: Mark) -> None:
+        self._marks.discard(mark)
+        self._by_opening[mark[:2]].discard(mark)
+
+    def opening_like(self, start: Mark) -> set[Mark]:
+        return self._by_opening.get(start[:2], set())
+
+
+def find_mark(lines: Lines, role: str, marks: Marks) -> Known:
+    # A file that was shorter when it was taken had fewer lines in its opening.
+    empty = Mark(crc32c(role.encode()))
+    alike = [*marks.opening_like(empty)]
+    for line in BytesIO(lines.opening):
+        empty = Mark(crc32c(line, empty.opening), empty.opening_size + len(line))
+        alike += marks.opening_like(empty)
+    best = reached = empty
     if not alike:
         return Known(empty, False, False)
     with lines.open() as (stream, _):
@@ -95,14 +117,11 @@ def find_mark(lines: Lines, role: str, marks: Iterable[Mark]) -> Known:
             reached = _skip(stream, reached, mark.size)
             if (reached.size, reached.checksum) == (mark.size, mark.checksum):
                 best = mark
-        is_whole = reached.size == best.size and _fill(stream, memoryview(bytearray(1))) == (
-            0,
-            None,
-        )
+        is_at_end = _fill(stream, memoryview(bytearray(1))) == (0, None)
     # By lines, so that a last line without a newline may have grown.
     is_edited = any(mark.opening_size and mark.lines > best.lines for mark in alike)
     best = best._replace(opening=empty.opening, opening_size=empty.opening_size)
-    return Known(best, is_whole, is_edited)
+    return Known(best, is_at_end and reached.size == best.size, is_edited)
 
 
 def _skip(stream: Any, mark: Mark, size: int) -> Mark:

@@ -13,7 +13,7 @@ from stream_ctr.config import Config
 from stream_ctr.examples import EXAMPLE
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.records import RawRecords
-from stream_ctr.sources.lines import DamagedFileError
+from stream_ctr.sources.lines import DamagedFileError, Marks
 
 _RAW_RECORDS = 1000
 
@@ -33,7 +33,7 @@ class Sample:
         )
         for log in logs:
             try:
-                for piece in log.pieces(Taken(set(), {}), from_start=True):
+                for piece in log.pieces(Taken(Marks(set()), {}), from_start=True):
                     self._add(log, piece, encoder_for(log.shape))
                     if not self.is_whole:
                         break

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.backfill.logs import Log, Piece, Taken
 from stream_ctr.examples import NO_ID, NO_TIME, Records
+from stream_ctr.sources.lines import Marks
 from stream_ctr.training.model import Model
 
 _OLDEST = 1000  # remembered ids, whose middle time is where the memory begins
@@ -34,7 +35,7 @@ class Memory:
         self.untraceable = 0  # rows that could be learned ones, moved to another file
 
     def start(self, log: Log) -> None:
-        pieces: Any = log.pieces(Taken(set(self._files), {}), from_start=False)
+        pieces: Any = log.pieces(Taken(Marks(set(self._files)), {}), from_start=False)
         with closing(pieces):
             first = next(pieces, None)
         self._first_new_line = _first_line(first) if first else np.inf

@@ -23,6 +23,7 @@ from stream_ctr.features.records import RawRecords, pack
 from stream_ctr.features.shapes import SIDES, impression_shape
 from stream_ctr.sources.files import find_logs
 from stream_ctr.sources.formats import open_log
+from stream_ctr.sources.lines import Marks
 
 # An encoder insists on a label or a time. A score needs neither, so each record is lent a time.
 _LENT = "\0"
@@ -45,7 +46,7 @@ def find_impressions(
     files, read, found, rejected = _open(logs, identity), 0, False, ""
     for done, log in enumerate(files):
         encoder = encoder_for(log.shape)
-        for piece in log.pieces(Taken(set(), {}), from_start=True):
+        for piece in log.pieces(Taken(Marks(set()), {}), from_start=True):
             records = map(piece.raw.record, range(len(piece.raw.starts) - 1))
             raw = pack([record.replace(b"{", _OPENING, 1) for record in records])
             for encoded in encoder.encode_all(raw, inspect=True):
