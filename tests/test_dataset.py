@@ -17,7 +17,7 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.origins import ITS_AMOUNT, ITS_BUCKET, ITSELF, value_text
 from stream_ctr.features.records import pack
 from stream_ctr.learner.formulas import WIDTH, table_rows
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from tests.encoding import EVERY_KIND
 from tests.events import IMPRESSION, impression, replay_events, traffic, write_log
 

@@ -13,7 +13,7 @@ from stream_ctr.config import LearnerSettings
 from stream_ctr.examples import EXAMPLE, MAX_FEATURES, UNLABELLED, Examples
 from stream_ctr.features.records import pack
 from stream_ctr.learner.formulas import WIDTH, N, Rates, Z, table_rows, weight
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from tests.encoding import ROW, Bench
 from tests.reference.encoder import Example
 from tests.reference.ftrl import BIAS, Ftrl, emphasised, vectors

@@ -11,7 +11,7 @@ import pytest
 from stream_ctr import ConfigError, RequestError, Scorer
 from stream_ctr.config import Config, LearnerSettings
 from stream_ctr.learner.formulas import WIDTH, table_rows
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from tests.events import (
     START_MS,
     assert_all_accounted_for,

@@ -15,7 +15,7 @@ from stream_ctr.config import LearnerSettings, ModelSettings
 from stream_ctr.errors import InputError
 from stream_ctr.examples import NO_SCORE
 from stream_ctr.learner.formulas import WIDTH, table_rows
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.learner.sampling import is_sampled
 from stream_ctr.store.state import State
 from stream_ctr.training.model import Model

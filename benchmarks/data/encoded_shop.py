@@ -16,7 +16,7 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import impression_shape
 from stream_ctr.learner.formulas import WIDTH, table_rows
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.simulation.shop import Shop
 
 FEATURES = FeatureSettings(bits=20)

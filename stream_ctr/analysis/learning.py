@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.config import ModelSettings
 from stream_ctr.learner.formulas import table_shape
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.learner.metrics import Metrics
 
 

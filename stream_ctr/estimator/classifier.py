@@ -19,7 +19,7 @@ from stream_ctr.examples import (
     LEAST_WEIGHT,
     MOST_WEIGHT,
 )
-from stream_ctr.learner.ftrl import Floats
+from stream_ctr.learner.frozen import Floats
 from stream_ctr.store import open_store
 from stream_ctr.store.state import State
 

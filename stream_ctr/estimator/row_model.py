@@ -13,7 +13,7 @@ from stream_ctr.examples import EXAMPLE, NO_POSITION, NO_SCORE, NO_TIME, Example
 from stream_ctr.features.encoder import RecordEncoder
 from stream_ctr.features.shapes import SIDES, Shape, find_column
 from stream_ctr.features.to_json import to_json
-from stream_ctr.learner.ftrl import StepLearner
+from stream_ctr.learner.learner import StepLearner
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import decode_frame, encode_frame
 from stream_ctr.store.history import make_version

@@ -6,22 +6,21 @@ would lose the rows before any damage.
 
 import re
 from collections.abc import Iterator
-from typing import TextIO
+from itertools import islice
 
 from stream_ctr.features.problems import MAX_RECORD_BYTES
 
-BLOCK_SIZE = 1 << 22
-_READ_SIZE = 1 << 13
+BLOCK_SIZE = 1 << 20
 # Unicode noncharacters, left in a row's text so that the row is set aside in its turn.
 BAD_QUOTE, BAD_BYTES = "\ufdd0", "\ufdd1"
 _UNDECODED = re.compile("[\ud800-\udfff]+")
 
 
-def read_blocks(file: TextIO, delimiter: str, quote: str, escape: str) -> Iterator[bytes]:
+def read_blocks(lines: Iterator[str], delimiter: str, quote: str, escape: str) -> Iterator[bytes]:
     """In UTF-8. Damage to the file is raised after the rows before it."""
     sound_rows, rest = _sound_rows(delimiter, quote, escape), ""
     while True:
-        text, damage = _take(file)
+        text, damage = _take(lines)
         is_last = damage is not None or len(text) < BLOCK_SIZE
         text, rest = rest + text, ""
         if quote and quote in text:
@@ -38,17 +37,19 @@ def read_blocks(file: TextIO, delimiter: str, quote: str, escape: str) -> Iterat
             return
 
 
-def _take(text: TextIO) -> tuple[str, Exception | None]:
-    """Whole lines, in small reads, as one that meets damage loses what it had."""
+def _take(lines: Iterator[str]) -> tuple[str, Exception | None]:
     parts: list[str] = []
-    size = min(_READ_SIZE, BLOCK_SIZE)
-    try:
-        while len(parts) * size < BLOCK_SIZE and (part := text.read(size)):
-            parts.append(part)
-        parts.append(text.readline())
-    except Exception as error:  # each decompressor has its own kinds
-        taken = "".join(parts)
-        return taken[: taken.rfind("\n") + 1], error
+    size = 0
+    while size < BLOCK_SIZE:
+        taken: list[str] = []
+        try:
+            taken.extend(islice(lines, 256))
+        except Exception as error:  # each decompressor has its own kinds
+            return "".join(parts + taken), error
+        if not taken:
+            break
+        parts.append("".join(taken))
+        size += len(parts[-1])
     return "".join(parts), None
 
 

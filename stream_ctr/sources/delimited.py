@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from stream_ctr.config import TableSettings
@@ -89,8 +90,7 @@ class DelimitedFile:
             open_bytes(self.path) as (stream, progress),
             io.TextIOWrapper(stream, self._encoding, "surrogateescape") as text,
         ):
-            for _ in range(header.lines):
-                text.readline()
-            blocks = read_blocks(text, header.delimiter, quote, self._table.escape or quote)
+            lines = islice(text, header.lines, None)
+            blocks = read_blocks(lines, header.delimiter, quote, self._table.escape or quote)
             with closing(Converted(converter.json_lines, blocks)) as converted:
                 yield converted, progress

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stream_ctr.examples import NO_POSITION, UNLABELLED, Examples, Records, example_weights
 from stream_ctr.join.id_log import STORED_ENTRY, IdLog
 from stream_ctr.join.joiner import Joiner, Tally
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.monitoring.curve import in_units
 from stream_ctr.sources.lines import Mark
 from stream_ctr.store.frames import Frame, Sections

@@ -22,7 +22,7 @@ class Memory:
     def __init__(self, model: Model) -> None:
         first, end = model.ids["seen"].span
         seen, state = model.ids["seen"].read(first, end), model.state
-        self._files = model.files
+        self._taken = Taken(Marks(model.files), {})  # only read, as no piece is finished
         self._seen = seen[seen["id"].argsort()]
         self._ids = self._seen["id"].copy()
         self._forgotten_to = state.backfill.covered_to
@@ -35,7 +35,7 @@ class Memory:
         self.untraceable = 0  # rows that could be learned ones, moved to another file
 
     def start(self, log: Log) -> None:
-        pieces: Any = log.pieces(Taken(Marks(set(self._files)), {}), from_start=False)
+        pieces: Any = log.pieces(self._taken, from_start=False)
         with closing(pieces):
             first = next(pieces, None)
         self._first_new_line = _first_line(first) if first else np.inf

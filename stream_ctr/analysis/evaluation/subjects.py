@@ -17,7 +17,7 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import impression_shape
 from stream_ctr.learner.frozen import Floats, Frozen
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.scoring.vocabulary import Vocabulary
 from stream_ctr.store.base import Store
 from stream_ctr.store.catalog import choose_model, load_model, model_names, version_name

@@ -17,7 +17,7 @@ from stream_ctr.config import ModelSettings
 from stream_ctr.examples import MAX_FEATURES, Examples, Records
 from stream_ctr.learner.formulas import WIDTH, table_rows
 from stream_ctr.learner.frozen import Frozen
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 
 POSITION = ("position",)
 _BATCH_SLOTS = 1 << 20

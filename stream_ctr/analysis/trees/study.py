@@ -18,7 +18,7 @@ from stream_ctr.analysis.trees.labels import Labels
 from stream_ctr.config import FeatureSettings, ModelSettings
 from stream_ctr.features.forest import SHARED
 from stream_ctr.learner.formulas import feature_values
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 
 SHARES = {"fit": 0.65, "check": 0.15}  # the rest is the test
 # The length of all of an example's leaves, where its other features have a length of about 1.

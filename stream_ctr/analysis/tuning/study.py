@@ -23,7 +23,7 @@ from stream_ctr.analysis.tuning.search_space import NAMES, nearby, penalty_of, s
 from stream_ctr.compiled.jit import kernel
 from stream_ctr.config import LearnerSettings
 from stream_ctr.learner.formulas import WIDTH, Z
-from stream_ctr.learner.ftrl import Learner
+from stream_ctr.learner.learner import Learner
 from stream_ctr.learner.metrics import Metrics
 
 WARM_UP_SHARE, CHOOSING_SHARE = 0.5, 0.3
