@@ -1,9 +1,9 @@
 """How far chance could move a figure.
 
 Rows of one page, visit or burst are alike, so the units of chance are runs of consecutive rows.
+`scipy.stats` is left alone, as importing it takes longer than most of these studies.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +26,7 @@ def _run_of_each(rows: int) -> NDArray[np.int64]:
 
 
 def mean_interval(values: Floats) -> tuple[float, float]:
-    """Student's, on the means of the runs. It spares `tune` the import of `scipy.stats`."""
+    """Student's, on the means of the runs."""
     from scipy.special import stdtrit
 
     runs = _run_of_each(len(values))
@@ -85,27 +85,13 @@ def _tally(probabilities: Floats, labels: NDArray[np.int8]) -> tuple[Floats, Flo
 
 def _bootstrap(tallies: Floats, seed: int) -> Floats:
     """The low and high ends, for each model and their difference, of each figure."""
-    from scipy.stats import DegenerateDataWarning, bootstrap
-
-    runs = np.arange(tallies.shape[1])
-
-    def figures_of(drawn: NDArray[np.int64], axis: int) -> Floats:
-        """Of all the resamples at once, which go along the last axis."""
-        times_drawn: Any = np.apply_along_axis(np.bincount, axis, drawn, minlength=len(runs))
-        figures = [
-            [_figures(Metrics(row[:2], row[2:].reshape(-1, 2))) for row in model]
-            for model in times_drawn.astype(np.float64) @ tallies
-        ]
-        return _with_difference(np.array(figures)).swapaxes(1, 2)
-
+    runs = tallies.shape[1]
+    drawn = np.random.default_rng(seed).integers(runs, size=(_RESAMPLES, runs))
+    times_drawn: Any = np.apply_along_axis(np.bincount, 1, drawn, minlength=runs)
+    figures = [
+        [_figures(Metrics(row[:2], row[2:].reshape(-1, 2))) for row in model]
+        for model in times_drawn.astype(np.float64) @ tallies
+    ]
     # NaN if any resample lacks a label: with so few of it, an interval would promise too much.
-    with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):
-        found = bootstrap(
-            (runs,),
-            figures_of,
-            n_resamples=_RESAMPLES,
-            confidence_level=CONFIDENCE,
-            method="percentile",
-            rng=seed,
-        )
-    return np.array(found.confidence_interval)
+    tail = (1 - CONFIDENCE) / 2
+    return np.quantile(_with_difference(np.array(figures)), (tail, 1 - tail), axis=1)
