@@ -37,6 +37,7 @@ def _model_and_logs(_own_folder_and_environment, monkeypatch):
     impressions, clicks = traffic(300)
     learn(write_log("shown.jsonl", impressions), write_log("clicked.jsonl", clicks))
     Path("folder").mkdir()
+    Path("mine").write_text("mine")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
 
@@ -87,7 +88,7 @@ def test_a_flag_looks_the_same_in_every_command():
         ("--model nope", MAKERS, 1, "stream-ctr.db has no model 'nope'. There are: default."),
         ("--write-config absent/a", (), 2, "Cannot write absent/a: there is no folder absent."),
         ("--write-config folder", (), 2, "Cannot write folder: it is a folder."),
-        ("--write-config shown.jsonl", (), 2, "shown.jsonl exists. Choose another name, or add"),
+        ("--write-config mine", (), 2, "mine exists. Choose another name, or add"),
         ("--log-format xml", (), 2, "--log-format (or STREAM_CTR_LOG_FORMAT) should be text or"),
         ("--json --jsno", (), 2, "No such option: --jsno"),
     ],
@@ -131,7 +132,6 @@ def test_ctrl_c_ends_every_command_with_one_word(monkeypatch, capsys):
 )
 def test_a_file_is_replaced_only_when_asked(command, capsys):
     mine = Path("mine")
-    mine.write_text("mine")
     assert run([*command.split(), "mine"]) == 2
     assert "add --overwrite" in capsys.readouterr().err
     assert mine.read_text() == "mine"
@@ -139,8 +139,42 @@ def test_a_file_is_replaced_only_when_asked(command, capsys):
     assert not mine.read_bytes().startswith(b"mine")
 
 
-def test_an_export_never_replaces_its_own_store():
-    assert run(["export", "folder/../stream-ctr.db", "--overwrite"]) == 2
+@pytest.mark.parametrize("text", ["1\n0\n1\n", "2026-01-31\n", "0.25\n19.9\n", "1234"])
+def test_other_numbers_do_not_pass_for_earlier_predictions(text):
+    Path("mine").write_text(text)
+    assert run(["replay", *LOGS.split(), "--model", "b", "--predictions", "mine"]) == 2
+    assert Path("mine").read_text() == text
+
+
+def test_no_output_takes_the_place_of_the_store_or_a_log(capsys):
+    readers = [f"{name} {LOGS} --write-config" for name in ("check", "tune", "select")]
+    readers += [f"replay {LOGS} --predictions", f"replay {LOGS} --rejects"]
+    for command in (*readers, "export", "report"):
+        for file in ["stream-ctr.db", *["shown.jsonl", "clicked.jsonl"] * (command in readers)]:
+            assert run([*command.split(), f"folder/../{file}", "--overwrite"]) == 2, command
+            assert capsys.readouterr().err.endswith(". Choose another name.\n")
+
+
+def test_a_url_in_the_wrong_place_is_repeated_without_its_password(capsys):
+    for command in ("status", "status --model", "status --config", "export"):
+        assert run([*command.split(), "rediss://me:se@cret@127.0.0.1/0"]) == 2
+        said = capsys.readouterr().err
+        assert "/127.0.0.1" in said
+        assert "cret" not in said
+
+
+def test_a_flag_that_does_nothing_is_named_and_its_variable_is_not(monkeypatch, caplog):
+    monkeypatch.setenv("STREAM_CTR_IMPRESSIONS_TOPIC", "shown")
+    cli("check", *LOGS.split(), "--clicks-topic", "clicked")
+    assert caplog.messages == ["--clicks-topic has no effect with log files."]
+
+
+def test_a_config_for_labelled_files_serves_kafka_too(closed_port, monkeypatch, capsys):
+    monkeypatch.setattr("stream_ctr.sources.kafka_connection.ANSWER_MS", 100)
+    Path("rows.toml").write_text('events.label = "y"')
+    for command in ("check", "replay --from 2026-01-01"):
+        run([*command.split(), "--kafka", closed_port, "--config", "rows.toml"])
+        assert "Cannot reach Kafka" in capsys.readouterr().err
 
 
 def test_check_gives_its_figures_the_names_that_a_model_does():

@@ -74,6 +74,15 @@ def test_it_fits_80_columns_of_plain_ascii():
     assert "compiles" in result.stderr
 
 
+def test_a_closed_pipe_and_json_logs_leave_it_silent():
+    reader, writer = os.pipe()
+    os.close(reader)
+    demo = command("demo", "--events", "10000", "--log-format", "json")
+    ended = subprocess.run(demo, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (141, b"")
+
+
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [("--live", 'eval "$(scripts/services up)"'), ("--store mine.db", "only with --live")],

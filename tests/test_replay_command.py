@@ -39,7 +39,7 @@ def test_predictions_are_those_that_the_reported_loss_was_made_from():
 
 
 def test_predictions_never_overwrite_a_log():
-    with pytest.raises(ConfigError, match="add --overwrite"):
+    with pytest.raises(ConfigError, match="is one of the logs"):
         cli(*REPLAY, "--predictions", "clicked.jsonl")
     assert cli_json(*REPLAY)["positives"] == len(CLICKS)
 

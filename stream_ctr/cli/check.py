@@ -2,7 +2,6 @@ from typing import Annotated, Any, Literal
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import option
-from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import columns
 from stream_ctr.errors import ConfigError
@@ -24,14 +23,14 @@ def check(
 
     It reads the start of the logs, or with no LOG, of the Kafka topics.
     """
-    settings = flags.settings
+    settings = flags.settings_for(logs)
     if not logs and not settings.kafka.servers:
         raise ConfigError("Give log files to check, or --kafka HOST:PORT.")
-    if flags.clicks or settings.events.label:
+    if flags.clicks or flags.label:
         flags.check_labels(logs)
     if numbers and not write_config:
         raise ConfigError("--numbers goes with --write-config FILE.toml.")
-    output = write_config and OutputFile(write_config, overwrite)
+    output = write_config and flags.output(write_config, overwrite, logs)
     from stream_ctr.analysis.check.starter import starter_config
     from stream_ctr.analysis.check.study import check_files, check_topics
 

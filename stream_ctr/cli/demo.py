@@ -3,13 +3,9 @@ import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from stream_ctr.cli import flags as shared
-from stream_ctr.cli.declare import (
-    number,
-    setting,
-    switch,
-)
+from stream_ctr.cli.declare import number, setting, switch
 from stream_ctr.cli.flags import Flags, takes
-from stream_ctr.cli.output import print_json
+from stream_ctr.cli.output import logs_json, print_json
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -52,7 +48,10 @@ def demo(
     if flags.as_json:
         print_json(_figures(outcome))
     else:
-        _show(Console(highlight=False), outcome, live=live)
+        console = Console(highlight=False)
+        with console.capture() as page:  # Rich would exit with a code of its own on a closed pipe
+            _show(console, outcome, live=live)
+        print(page.get(), end="")
 
 
 def _run(seed: int, events: int, servers: tuple[str, str] | None) -> "Outcome":
@@ -63,7 +62,7 @@ def _run(seed: int, events: int, servers: tuple[str, str] | None) -> "Outcome":
 
     runtime = stoppable_runtime()
     logging.getLogger("stream_ctr").setLevel(logging.WARNING)
-    console = Console(stderr=True, highlight=False)
+    console = Console(stderr=True, highlight=False, quiet=logs_json())
     through = ", through Kafka and Redis" if servers else ""
     console.print(f"Learning from {events:,} impressions of a simulated shop{through}.")
     console.print("The first run on a machine also compiles, which takes longer.", style="dim")

@@ -5,10 +5,7 @@ from typing import Annotated, Any
 import orjson
 
 from stream_ctr.cli import flags as shared
-from stream_ctr.cli.declare import (
-    number,
-    option,
-)
+from stream_ctr.cli.declare import number, option
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.studies import studying
 from stream_ctr.errors import ConfigError
@@ -42,6 +39,7 @@ def explain(
     if (logs and is_inline) or (not logs and (identity or not item)):
         raise ConfigError("Give either logs, with or without --id, or --context JSON --item JSON.")
     if not logs:
+        flags.warn_unused(("clicks", "label", "ignore"), "without logs")
         flags = replace(flags, label=None, item=None, ignore=None)
     shown_to = _fields("--context", context or "{}")
     cases: list[dict[str, Any]] = [

@@ -6,6 +6,8 @@ which beats the config file.
 
 import functools
 import inspect
+import logging
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +16,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_ctr.cli.declare import argument, listed, number, option, setting, switch, variable_of
+from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.output import print_result, set_log_format
 from stream_ctr.errors import ConfigError, ModelNotFoundError
 
 if TYPE_CHECKING:
     from stream_ctr.config import Config
     from stream_ctr.store.base import Store
+
+logger = logging.getLogger(__name__)
 
 COLUMNS = ("clicks", "label", "item", "ignore")
 LABELLED_LOGS = (*COLUMNS, "window", "no_guard")
@@ -51,6 +56,10 @@ PARTITIONS = 6
 def _key(name: str, read: Callable[[Any], object] = lambda value: value) -> Any:
     """For a flag that stands for this key of the config."""
     return field(default=None, metadata={"key": name, "read": read})
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _names(given: list[str] | None) -> list[str] | None:
@@ -173,8 +182,18 @@ class Flags:
             if key := declared.metadata.get("key"):
                 overrides[key] = declared.metadata["read"](getattr(self, name))
                 is_typed = name in self.typed
-                spellings[key] = f"--{name.replace('_', '-')}" if is_typed else variable_of(name)
+                spellings[key] = _flag(name) if is_typed else variable_of(name)
         return load_config(self.config, overrides, spellings)
+
+    def settings_for(self, logs: list[str] | None) -> "Config":
+        """For a command that reads these logs, or else Kafka. One config can serve both."""
+        settings = self.settings
+        if logs:
+            self.warn_unused(TOPICS, "with log files")
+        elif settings.events.label:
+            events = settings.events.model_copy(update={"label": None, "weight": None})
+            return settings.model_copy(update={"events": events})
+        return settings
 
     def store_address(self, *, may_be_new: bool = False) -> str:
         from stream_ctr.config import DEFAULT_STORE
@@ -194,14 +213,34 @@ class Flags:
 
     def check_labels(self, logs: list[str] | None) -> None:
         events = self.settings.events
-        if events.label and (self.clicks or not logs):
+        if (events.label and self.clicks) or (self.label and not logs):
+            name = "--label" if self.label else "The config's events.label"
             raise ConfigError(
-                "--label is for files of rows that are already joined, with no --clicks."
+                f"{name} is for files of rows that are already joined, with no --clicks."
             )
         if logs and not (self.clicks or events.label or events.type):
             raise ConfigError("Say where the labels are: --clicks LOG, or --label COLUMN.")
         if self.clicks and not logs:
             raise ConfigError("--clicks needs the impression logs too.")
+
+    def warn_unused(self, names: Iterable[str], when: str) -> None:
+        """Of flags alone: variables are set for all commands at once."""
+        for name in filter(self.typed.__contains__, names):
+            logger.warning("%s has no effect %s.", _flag(name), when)
+
+    def check_apart(self, path: Path, logs: Iterable[str] | None = None) -> None:
+        """That a file to be written is none that the command works from, which no flag allows."""
+        from stream_ctr.config import DEFAULT_STORE
+
+        roles = dict.fromkeys((*(logs or ()), *(self.clicks or ())), "one of the logs")
+        roles[self.settings.store or DEFAULT_STORE] = "the store itself"
+        for other, role in roles.items():
+            if os.path.realpath(path) == os.path.realpath(os.path.expanduser(other)):  # noqa: PTH111
+                raise ConfigError(f"{path} is {role}. Choose another name.")
+
+    def output(self, path: Path, overwrite: bool, logs: Iterable[str] | None = None) -> OutputFile:
+        self.check_apart(path, logs)
+        return OutputFile(path, overwrite)
 
     def print(self, result: Mapping[str, Any], lines: Iterable[str] | str) -> None:
         print_result(result, lines, as_json=self.as_json)

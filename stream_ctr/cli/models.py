@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import argument, option, setting, switch
-from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import columns
 from stream_ctr.errors import ConfigError
@@ -66,9 +65,7 @@ def export(
     from stream_ctr.training.versions.shelf import copy_model
 
     with flags.open_store() as store:
-        if file.resolve() == Path(store.address).resolve():
-            raise ConfigError(f"{file} is the store itself. Choose another name.")
-        output = OutputFile(file, overwrite)
+        output = flags.output(file, overwrite)
         with output.draft() as draft, open_store(draft) as target:
             copied = copy_model(store, flags.settings.model, target, None)
     del copied["served"]

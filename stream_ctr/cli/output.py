@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,6 +12,8 @@ from stream_ctr.errors import ConfigError
 from stream_ctr.text import printable
 
 _LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
+# Errors repeat what was typed, which may be a store's URL in the wrong place. Examples are spared.
+_LOGIN = re.compile(r"(redis[\w+]*:/+)(?!/|user:password@)\S*@")
 
 
 class _ToStandardError(logging.Handler):
@@ -22,7 +25,7 @@ class _ToStandardError(logging.Handler):
 def _write(record: logging.LogRecord, text_prefix: str) -> None:
     message = printable(record.getMessage())
     trace = record.exc_info and logging.Formatter().formatException(record.exc_info)
-    if _logs_json():
+    if logs_json():
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -39,7 +42,7 @@ def _write(record: logging.LogRecord, text_prefix: str) -> None:
     sys.stderr.write(f"{line}\n")
 
 
-def _logs_json() -> bool:
+def logs_json() -> bool:
     return os.environ.get(_LOG_FORMAT) == "json"
 
 
@@ -49,7 +52,7 @@ def set_log_format(name: str | None) -> str | None:
         raise ConfigError(f"--log-format (or {_LOG_FORMAT}) should be text or json, not {name!r}.")
     if name:
         os.environ[_LOG_FORMAT] = name
-    if _logs_json():
+    if logs_json():
         logging.captureWarnings(True)
         sys.excepthook = lambda *error: logging.critical("Unexpected error.", exc_info=error)
     return name
@@ -58,7 +61,7 @@ def set_log_format(name: str | None) -> str | None:
 def print_last_words(message: str, *, is_failure: bool = True) -> None:
     """Why the command ends."""
     level = logging.ERROR if is_failure else logging.INFO
-    record = logging.LogRecord("stream_ctr", level, "", 0, message, None, None)
+    record = logging.LogRecord("stream_ctr", level, "", 0, _LOGIN.sub(r"\1", message), None, None)
     _write(record, "error: " if is_failure else "")
 
 

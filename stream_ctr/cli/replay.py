@@ -1,17 +1,18 @@
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
-from stream_ctr.cli.declare import (
-    option,
-)
+from stream_ctr.cli.declare import option
 from stream_ctr.cli.figures import figure_lines
 from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.progress import progress_bar
 from stream_ctr.errors import ConfigError, InputError, StoppedError
+
+_PREDICTIONS = re.compile(rb"(((0\.\d+|1\.0|\d(\.\d+)?e-\d+)\n)+[\d.e-]*)?")
 
 
 @takes(*shared.LABELLED_LOGS, "weight", "rejects", *shared.TOPICS, *shared.MODEL)
@@ -39,7 +40,7 @@ def replay(
     runtime = stoppable_runtime()
     from stream_ctr.config import parse_span, parse_time
 
-    settings = flags.settings
+    settings = flags.settings_for(logs)
     if bool(logs) == bool(start or end):
         raise ConfigError("Give either log files, or a range of Kafka with --from, --to or both.")
     flags.check_labels(logs)
@@ -47,6 +48,8 @@ def replay(
         None if logs else (parse_time(start) if start else 0, parse_time(end) if end else None)
     )
     spans = [parse_span(text) for text in leave_out or ()]
+    for written in filter(None, (predictions, settings.rejects)):
+        flags.check_apart(written, logs)
     if predictions and (predictions.is_file() or predictions.is_dir() or not predictions.exists()):
         OutputFile(predictions, overwrite, _holds_predictions)  # a pipe or a device needs no check
     from stream_ctr.backfill.replay import replay
@@ -72,7 +75,8 @@ def replay(
 
 
 def _holds_predictions(start: bytes) -> bool:
-    return not start.translate(None, b"0123456789.e-\r\n")
+    """A file of labels, ids or dates is all digits too. The last line may be cut short."""
+    return _PREDICTIONS.fullmatch(start) is not None
 
 
 @contextmanager

@@ -22,6 +22,7 @@ def report(
     from stream_ctr.store.catalog import choose_model, load_model
     from stream_ctr.training.stored import StoredModel
 
+    flags.check_apart(file)
     output = OutputFile(file, overwrite, _is_report)
     tuned = read_study(tuning, Tuning, "tune") if tuning else None
     selected = read_study(selection, Selection, "select") if selection else None

@@ -3,7 +3,6 @@ from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import switch
-from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import columns
 from stream_ctr.cli.studies import studying
@@ -30,7 +29,7 @@ def select(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Choose the fields and crosses that are worth learning."""
-    output = write_config and OutputFile(write_config, overwrite)
+    output = write_config and flags.output(write_config, overwrite, logs)
     with studying(flags, logs) as (studied, show):
         from stream_ctr.analysis.selection.settings import selected_config
         from stream_ctr.analysis.selection.study import select_fields

@@ -7,11 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from stream_ctr.cli import flags as shared
-from stream_ctr.cli.declare import (
-    duration,
-    number,
-    option,
-)
+from stream_ctr.cli.declare import duration, number, option
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.errors import ConfigError, StoppedError
 
@@ -61,6 +57,7 @@ def simulate(
         raise ConfigError("Say where the traffic goes: --out FOLDER, or --kafka HOST:PORT.")
     if out and "kafka" in flags.typed:
         raise ConfigError("Give --out or --kafka, not both.")
+    flags.warn_unused(shared.TOPICS if out else (), "with --out")
     from stream_ctr.cli.signals import stoppable_runtime
 
     runtime = stoppable_runtime()

@@ -2,9 +2,7 @@ import math
 from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
-from stream_ctr.cli.declare import (
-    option,
-)
+from stream_ctr.cli.declare import option
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import columns
 from stream_ctr.cli.studies import studying

@@ -2,7 +2,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import listed, number, option, switch
-from stream_ctr.cli.files import OutputFile
 from stream_ctr.cli.flags import Flags, takes
 from stream_ctr.cli.output import columns
 from stream_ctr.cli.studies import studying
@@ -35,7 +34,7 @@ def tune(
     The winner is then checked on a later slice of the logs.
     """
     penalties = _penalties(penalty)
-    output = write_config and OutputFile(write_config, overwrite)
+    output = write_config and flags.output(write_config, overwrite, logs)
     with studying(flags, logs) as (studied, show):
         from stream_ctr.analysis.tuning.study import tune
 
