@@ -4,11 +4,11 @@ import random
 
 OVERFLOW = 2**1024 - 2**970  # the smallest number that rounds to infinity
 
-# Few, alike, and of lengths around the 24 bytes that are compared to predict a key.
+# Few, alike, and of lengths around the 32 bytes that are compared to predict a key.
 _KEYS = [
     *"aaabbbcc",
     *["", "ab", "a.a", "b.a", "a.", ".", "id", "position", "é", 'a":', "a\0", "a\\"],
-    *("k" * size + last for size in (4, 5, 12, 13, 19, 20, 21, 40) for last in "xy"),
+    *("k" * size + last for size in (4, 5, 12, 13, 27, 28, 29, 40) for last in "xy"),
 ]
 _CHARACTERS = (
     'abcxyz019 .-=|:,{}[]/"\\\0\b\f\n\r\t\x1f\x7f'

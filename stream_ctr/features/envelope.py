@@ -15,7 +15,7 @@ from stream_ctr.examples import (
 )
 from stream_ctr.features import problems
 from stream_ctr.features.dialect import Dialect
-from stream_ctr.features.epochs import UNREADABLE, from_epoch
+from stream_ctr.features.epochs import UNREADABLE, YEAR_2000, from_epoch
 from stream_ctr.features.hashing import combine, hash_text
 from stream_ctr.features.numbers import (
     Number,
@@ -45,7 +45,6 @@ ABSENT, TEXT, NUMERAL, BOOLEAN, CONTAINER = range(5)
 LAST_POSITION = 32_767  # later ones count as this one
 
 _TRUE, _YES, _FALSE, _NO = (int.from_bytes(word, "little") for word in b"true yes false no".split())
-_YEAR_2000 = 946_684_800_000_000
 _LOWER_CASE_WORD = 0x2020_2020_2020_2020
 
 
@@ -156,7 +155,7 @@ def _time(data: Bytes, token: Token, dialect: Dialect) -> int:
             return ts
     if token.number.end == token.end:
         ts = from_epoch(token.number.value)
-        return UNREADABLE if has_format and ts < _YEAR_2000 else ts
+        return UNREADABLE if has_format and ts < YEAR_2000 * 10**6 else ts
     return from_iso(data, token.start, token.end, dialect.zone)
 
 

@@ -1,6 +1,7 @@
 """Epoch numbers of any unit, in plain Python: kernels compile it, and producers need no compiler."""
 
 UNREADABLE = -1
+YEAR_2000 = 946_684_800
 # Digits such as 20131021192300738 would pass for an epoch time, but only centuries ahead.
 YEAR_2200 = 7_258_118_400
 

@@ -8,7 +8,6 @@ the label, repeated if the impression got as far anyway, and otherwise late. A c
 impression is none of its, and expires unmatched.
 """
 
-from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,6 @@ Labels = NDArray[np.int8]
 
 LOOKBACK = HOUR
 _FETCH_AHEAD = 8
-_ENOUGH_CLICKS = 200
 
 
 class Tally(NamedTuple):
@@ -96,16 +94,6 @@ class Joiner:
     def expire(self, arrival: int) -> int:
         """Forget clicks too old for impressions from `arrival` on. Returns how many never matched."""
         return _expire(self.clicks.ring, arrival - LOOKBACK)
-
-    def uncounted_share(self, arrival: int) -> float:
-        """Of the latest clicks from before `arrival`, how many name no impression. 0 if too few."""
-        first, end = self.clicks.span
-        entries = self.clicks.ring.entries
-        after = first + bisect_left(
-            range(first, end), arrival, key=lambda n: entries[n % len(entries)]["detail"]
-        )
-        marks = self.clicks.read(max(after - 5 * _ENOUGH_CLICKS, first), after)["mark"] & COUNTED
-        return 1 - float(marks.mean()) if len(marks) >= _ENOUGH_CLICKS else 0.0
 
     def take_counted(self) -> NDArray[np.int64]:
         """The numbers of the clicks that `join` has counted since the last call."""

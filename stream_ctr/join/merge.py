@@ -38,10 +38,6 @@ def arrived(
     return Arrived(places, values)
 
 
-def lengths(values: list[bytes]) -> Records:
-    return np.fromiter(map(len, values), np.int64, len(values))
-
-
 def position_of(places: Records, index: int) -> dict[str, int]:
     """Where one record is in its topic, as a reject names it."""
     return {name: int(places[index][name]) for name in ("partition", "offset")}

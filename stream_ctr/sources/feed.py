@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.config import HOUR, SECOND
 from stream_ctr.errors import InputError
-from stream_ctr.features.envelope import _YEAR_2000
+from stream_ctr.features.epochs import YEAR_2000
 from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader
 
 LAST_PARTITION = 1 << 31  # sorts after every real one
@@ -177,7 +177,7 @@ class Feed:
 
     def _honest_stamps(self, fetched: Fetched, now: int) -> Times:
         def honest(times: Times) -> Times:
-            return np.where((times >= _YEAR_2000) & (times <= now + self._grace), times, 0)
+            return np.where((times >= YEAR_2000 * SECOND) & (times <= now + self._grace), times, 0)
 
         stamps = honest(fetched.stamps)
         if doubtful := np.flatnonzero((stamps == 0) | _is_stray(stamps)).tolist():
