@@ -89,9 +89,8 @@ def _write(
     put: Mapping[str, bytes],
     delete: Collection[str],
 ) -> bool:
-    if delete and not (
-        expect or put
-    ):  # a full Redis refuses a transaction, even one that frees room
+    # A full Redis refuses a transaction, even one that frees room.
+    if delete and not (expect or put):
         client.hdel(key, *delete)
         return True
     with client.pipeline() as pipeline:
@@ -103,8 +102,8 @@ def _write(
                 pipeline.multi()
                 if delete:
                     pipeline.hdel(key, *delete)
-                if put:
-                    pipeline.hset(key, mapping=put)
+                if put:  # the client sends a view as it is, but copies bytes several times
+                    pipeline.hset(key, mapping={field: memoryview(put[field]) for field in put})
                 pipeline.execute()
                 return True
             except redis.WatchError as error:
