@@ -157,7 +157,7 @@ def test_no_output_takes_the_place_of_the_store_or_a_log(capsys):
 
 def test_a_url_in_the_wrong_place_is_repeated_without_its_password(capsys):
     for command in ("status", "status --model", "status --config", "export"):
-        assert run([*command.split(), "rediss://me:se@cret@127.0.0.1/0"]) == 2
+        assert run([*command.split(), "rediss://me:se@cret@127.0.0.1/0?ssl_password=secret"]) == 2
         said = capsys.readouterr().err
         assert "/127.0.0.1" in said
         assert "cret" not in said

@@ -13,7 +13,7 @@ from stream_ctr.text import printable
 
 _LOG_FORMAT = "STREAM_CTR_LOG_FORMAT"
 # Errors repeat what was typed, which may be a store's URL in the wrong place. Examples are spared.
-_LOGIN = re.compile(r"(redis[\w+]*:/+)(?!/|user:password@)\S*@")
+_LOGIN = re.compile(r"((?:redis[\w+]*|unix):/+)(?!/|user:password@)\S*@|([?&]\w*password=)[^&\s]*")
 
 
 class _ToStandardError(logging.Handler):
@@ -61,7 +61,7 @@ def set_log_format(name: str | None) -> str | None:
 def print_last_words(message: str, *, is_failure: bool = True) -> None:
     """Why the command ends."""
     level = logging.ERROR if is_failure else logging.INFO
-    record = logging.LogRecord("stream_ctr", level, "", 0, _LOGIN.sub(r"\1", message), None, None)
+    record = logging.LogRecord("stream_ctr", level, "", 0, _LOGIN.sub(r"\1\2", message), None, None)
     _write(record, "error: " if is_failure else "")
 
 
