@@ -17,7 +17,8 @@ import numba
 import platformdirs
 from numba.extending import overload, register_jitable
 
-from stream_ctr.compiled.shortcuts import PartCompiler, QuickCache
+from stream_ctr.compiled.cache import KernelCache
+from stream_ctr.compiled.shortcuts import PartCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,18 +38,19 @@ _KERNEL_SOURCES = (
 
 
 @functools.cache
-def _cache_folder() -> str:
-    """A folder of the user's, named for our source.
-
-    The package's own folder may be read-only, and Numba alone would miss a change to a function
-    that a kernel calls from another file.
-    """
+def _source_digest() -> str:
+    """Numba alone would miss a change to a function that a kernel calls from another file."""
     digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
     for pattern in _KERNEL_SOURCES:
         for path in sorted(Path(__file__).parent.parent.glob(pattern)):
             digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _cache_folder() -> str:
+    """One of the user's, as the package's own may be read-only."""
     base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("stream-ctr")
-    return str(Path(base, f"kernels-{digest.hexdigest()[:16]}"))
+    return str(Path(base, f"kernels-{_source_digest()}"))
 
 
 def kernel(function: F) -> F:
@@ -58,7 +60,7 @@ def kernel(function: F) -> F:
         # The setting is global and read right here; the host program's own kernels keep theirs.
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()
         with suppress(RuntimeError):  # nowhere is writable: compile in every process
-            compiled._cache = QuickCache(function)
+            compiled._cache = KernelCache(function, _source_digest())
         numba.config.CACHE_DIR = theirs
     return cast(F, compiled)
 

@@ -1,28 +1,12 @@
-"""Work that Numba does for any program, and that our kernels do not need.
+"""Skips work that Numba does for any program, and that the parts of our kernels do not need.
 
-Both shortcuts override parts of Numba that it does not document, which is why its version is pinned.
+It overrides parts of Numba that are not documented, which is why its version is pinned.
 """
 
-import functools
-import logging
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import caching, codegen, compiler
-
-logger = logging.getLogger(__name__)
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    logger.info("Compiling for this machine, which only a first run needs.")
-
-
-class QuickCache(caching.FunctionCache):  # type: ignore[misc]
-    """Loads a kernel without first importing the compiler and SciPy, which triples the time."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        return self._load_overload(signature, context) or _announce_compiling()
+from numba.core import codegen, compiler
 
 
 class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
