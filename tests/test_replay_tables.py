@@ -151,7 +151,7 @@ ARROW_TYPES = [
     (pa.float64(), [1735689600000.0, 1e-7, 10.05, -math.inf], [1735689600000, 1e-7, 10.05, None]),
     (pa.float32(), [19.9, math.nan], [19.9, None]),
     (pa.float16(), [1.5], [1.5]),
-    (pa.decimal128(12, 8), [Decimal("-1.5"), Decimal("1e-8")], [-1.5, 1e-8]),
+    (pa.decimal128(12, 8), [Decimal("-1.5"), Decimal("1e-8")], ["-1.50000000", 1e-8]),
     (pa.date32(), [NOON.date()], ["2026-01-31"]),
     (pa.timestamp("ms"), [NOON], ["2026-01-31 12:00:00"]),
     (
@@ -167,6 +167,11 @@ ARROW_TYPES = [
     (pa.list_(MEMBERS), [[{"n": 1, "l": []}] * 2], [[{"n": 1, "l": []}] * 2]),
     (pa.map_(pa.string(), pa.int32()), [{"a": 1, "": None}, {}], [{"a": 1, "": ""}, {}]),
     (pa.map_(pa.int64(), pa.string()), [{7: "a"}], [{"7": "a"}]),
+    (
+        pa.map_(pa.string(), pa.struct([("none", pa.null()), ("n", pa.int8())])),
+        [{"a": {"n": 1}, "b": {"n": 2}, "c": {"n": 3}}],
+        [{"a": {"n": 1}, "b": {"n": 2}, "c": {"n": 3}}],
+    ),
 ]
 
 
@@ -182,6 +187,19 @@ def test_each_of_arrows_types_has_one_form_in_json(kind, values, expected, monke
     assert all(null in (None, [], {}, {"l": []}) for null in found[nulls])
     del found[nulls]
     assert repr(found) == repr(expected * 9)
+
+
+def test_ids_may_be_decimals_with_a_scale():
+    rows = [{"id": n, **row} for n, row in enumerate(labelled_rows(50), 1)]
+    types = {"id": "DECIMAL(38, 10)", "sku": "VARCHAR", "y": "INT"}
+    assert clean_digest(write_parquet("log.parquet", rows, types), events={"label": "y"})
+
+
+def test_a_batch_is_sized_by_its_json_which_can_be_far_larger_than_what_is_stored(monkeypatch):
+    monkeypatch.setattr(parquet, "_JSON_BYTES", 100_000)
+    pyarrow.parquet.write_table(pa.table({"a": ["x" * 1000] * 1000}), "log.parquet")
+    with open_log(Path("log.parquet"), TableSettings(), (), clicks=False).open() as (stream, _):
+        assert 90_000 < stream.readinto1(memoryview(bytearray(1 << 20))) < 110_000
 
 
 ROWS = [

@@ -13,7 +13,7 @@ from pyarrow import parquet, types
 from stream_ctr.config import TableSettings
 from stream_ctr.errors import InputError
 from stream_ctr.features import cells
-from stream_ctr.features.cells import JSON, NUMBER, TEXT, Texts
+from stream_ctr.features.cells import CELL, JSON, NUMBER, TEXT, Texts
 from stream_ctr.features.shapes import Columns
 from stream_ctr.features.text import COMMA, MINUS
 from stream_ctr.sources import tables
@@ -22,6 +22,7 @@ from stream_ctr.sources.lines import Opened, opening_of
 from stream_ctr.sources.tables import Column
 
 _BATCH_ROWS, _BATCH_BYTES = 8192, 1 << 21
+_JSON_BYTES = 1 << 24  # of a batch, in which keys and repeated values are all written out
 _OPENING_ROWS = 500
 _ZERO = pa.Array.from_buffers(pa.int32(), 1, [None, pa.py_buffer(bytes(4))])[0]
 
@@ -40,7 +41,9 @@ class ParquetFile:
         except (pa.ArrowException, OSError, UnicodeError) as error:
             reason = " ".join(str(error).split())[:300]
             raise InputError(f"{path} is cut short, or is not Parquet ({reason}).") from None
-        self.opening = opening_of(start.splitlines(keepends=True))
+        lines = start.splitlines(keepends=True)
+        self.opening = opening_of(lines)
+        self._batch_rows = min(_BATCH_ROWS, 1 + _JSON_BYTES * len(lines) // max(len(start), 1))
         self.columns: Columns = {field.name: _holds_objects(field.type) for field in schema}
         if missing := missing_column(self.columns, required):
             advice = "Name yours under [events] in the config."
@@ -58,7 +61,7 @@ class ParquetFile:
 
         def batches() -> Iterator[Any]:
             nonlocal rows
-            for batch in _batches(file, _BATCH_ROWS):
+            for batch in _batches(file, self._batch_rows):
                 rows += len(batch)
                 yield batch
 
@@ -109,7 +112,7 @@ def _as_text(array: Any) -> Column:
     if types.is_timestamp(kind):
         return _times(array)
     try:
-        return Column(array.cast(pa.string()), JSON if types.is_decimal(kind) else TEXT)
+        return Column(array.cast(pa.string()), CELL if types.is_decimal(kind) else TEXT)
     except pa.ArrowInvalid:  # older writers save text as bytes, and newer ones binary ids
         escaped = tables.rewrite(array, lambda id: id.decode(errors="backslashreplace").encode())
         return Column(escaped, TEXT)
@@ -153,7 +156,7 @@ def _nested(array: Any) -> Texts:
         return tables.to_json(cells.objects(array.type.names, modes), texts)
     if is_map := types.is_map(array.type):
         entry = pa.struct([array.type.key_field, array.type.item_field])
-        array = array.view(pa.list_(entry))
+        array = array.cast(pa.list_(entry))  # a view would lose the length of a column of nulls
     lengths = array.value_lengths().cast(pa.int32()).fill_null(_ZERO)
     bounds = np.concatenate([[0], np.from_dlpack(lengths).cumsum()], dtype=np.int32)
     values = array.flatten() if bounds[-1] else array.values[:0]  # flatten fails on no UUIDs
