@@ -331,6 +331,10 @@ def test_an_open_quote_is_seen_in_a_row_that_starts_with_an_unnamed_column():
     assert learn(write_text("log.csv", text), events=EVENTS)["digest"] == clean()
 
 
+def test_a_stray_byte_order_mark_is_text_at_the_start_of_a_block_too():
+    assert read_rows(write_text("log.csv", "a\n\ufeff")) == [{"a": "\ufeff"}]
+
+
 def test_a_backslash_escapes_only_inside_quotes():
     log = write_text("log.csv", "a,b,c,y\n" + 'C:\\dir,\\N,"\\\\ \\" \\d",1\n')
     assert read_rows(log, escape="\\") == [{"a": "C:\\dir", "c": '\\ " \\d', "y": "1"}]

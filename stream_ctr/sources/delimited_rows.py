@@ -4,6 +4,7 @@ A row that cannot be read is not dropped: it becomes a line that starts with its
 and so is set aside in its turn.
 """
 
+import codecs
 import re
 from itertools import islice
 from typing import Any
@@ -60,6 +61,8 @@ class RowConverter:
             misfits.append(row)
             return "skip"
 
+        if block.startswith(codecs.BOM_UTF8):  # of files joined together. Arrow would drop it here.
+            block = b"\n" + block
         places = [str(at) for at in range(len(self._header.names))]
         rows = csv.read_csv(
             pa.BufferReader(block),
