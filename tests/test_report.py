@@ -168,7 +168,7 @@ def test_only_an_earlier_report_is_replaced(undrawn):
     save([])
     Path("mine.html").write_text("<p>mine</p>")
     for path in ("mine.html", "stream-ctr.db", "."):
-        with pytest.raises(ConfigError, match=r"add --overwrite|is a folder"):
+        with pytest.raises(ConfigError, match=r"add --overwrite|the store itself|is a folder"):
             cli("report", path)
     with pytest.raises(ConfigError, match="no folder"):
         cli("report", "missing/report.html")
