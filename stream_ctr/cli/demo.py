@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import number, setting, switch
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.output import logs_json, print_json
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:

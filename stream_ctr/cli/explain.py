@@ -6,8 +6,9 @@ import orjson
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import number, option
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.studies import studying
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 
 

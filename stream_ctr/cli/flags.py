@@ -5,15 +5,12 @@ which beats the config file.
 """
 
 import functools
-import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
 
 from stream_ctr.cli.declare import argument, listed, number, option, setting, switch, variable_of
 from stream_ctr.cli.files import OutputFile
@@ -30,7 +27,6 @@ COLUMNS = ("clicks", "label", "item", "ignore")
 LABELLED_LOGS = (*COLUMNS, "window", "no_guard")
 TOPICS = ("kafka", "impressions_topic", "clicks_topic")
 MODEL = ("store", "model")
-_EVERYWHERE = ("config", "as_json", "log_format")
 
 _EVENTS, _KAFKA, _STORE, _GENERAL = "Events", "Kafka", "Store", "General"
 
@@ -251,38 +247,3 @@ def is_absent(address: str) -> bool:
     from stream_ctr.store import is_url, open_store
 
     return not (is_url(address) or Path(open_store(address).address).exists())
-
-
-Command = Callable[..., None]
-_BY_NAME = inspect.Parameter.KEYWORD_ONLY
-
-
-def takes(*names: str, without: str = "") -> Callable[[Command], Command]:
-    """Shows Typer these fields of `Flags` in place of the command's first parameter.
-
-    A command that gives one of them a meaning of its own declares it, and has it in both places.
-    """
-    shared = inspect.signature(Flags).parameters
-    wanted = [each for name, each in shared.items() if name in {*names, *_EVERYWHERE} - {without}]
-
-    def decorate(command: Command) -> Command:
-        _, *own = inspect.signature(command).parameters.values()
-
-        @functools.wraps(command)
-        def run(typer_context: typer.Context, **given: Any) -> None:
-            flags = {name: value for name, value in given.items() if name in shared}
-            typed = frozenset(name for name in flags if _was_typed(typer_context, name))
-            command(Flags(**flags, typed=typed), **{each.name: given[each.name] for each in own})
-
-        context = inspect.Parameter("typer_context", _BY_NAME, annotation=typer.Context)
-        parameters = [each.replace(kind=_BY_NAME) for each in (context, *own, *wanted)]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        return run
-
-    return decorate
-
-
-def _was_typed(context: typer.Context, flag: str) -> bool:
-    source = context.get_parameter_source(flag)
-    return source is not None and source.name == "COMMANDLINE"

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import argument, option, setting, switch
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.output import columns
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 
 Name = Annotated[str, argument("MODEL[@VERSION]", "As `stream-ctr models` lists it.")]

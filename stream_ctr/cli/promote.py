@@ -4,8 +4,9 @@ from typing import Annotated
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import argument, switch
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.models import Name
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 
 

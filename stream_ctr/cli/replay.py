@@ -8,8 +8,9 @@ from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import option
 from stream_ctr.cli.figures import figure_lines
 from stream_ctr.cli.files import OutputFile
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.progress import progress_bar
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError, InputError, StoppedError
 
 _PREDICTIONS = re.compile(rb"(((0\.\d+|1\.0|\d(\.\d+)?e-\d+)\n)+[\d.e-]*)?")

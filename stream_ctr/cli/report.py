@@ -4,7 +4,8 @@ from typing import Annotated
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import argument, option
 from stream_ctr.cli.files import OutputFile
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
+from stream_ctr.cli.takes import takes
 
 
 @takes(*shared.MODEL)

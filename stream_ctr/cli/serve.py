@@ -3,7 +3,8 @@ from typing import Annotated
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import duration, setting
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 from stream_ctr.http.settings import ServeSettings, read_token
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import duration, number, option
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError, StoppedError
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@ from typing import Annotated
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import switch
 from stream_ctr.cli.figures import figure_lines
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
+from stream_ctr.cli.takes import takes
 
 
 @takes(*shared.MODEL)

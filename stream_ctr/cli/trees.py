@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import number, option
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.output import columns
 from stream_ctr.cli.studies import studying
+from stream_ctr.cli.takes import takes
 from stream_ctr.errors import ConfigError
 
 _HEAVY = 10

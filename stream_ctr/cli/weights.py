@@ -3,8 +3,9 @@ from typing import Annotated, Any
 
 from stream_ctr.cli import flags as shared
 from stream_ctr.cli.declare import listed, number, option
-from stream_ctr.cli.flags import Flags, takes
+from stream_ctr.cli.flags import Flags
 from stream_ctr.cli.studies import studying
+from stream_ctr.cli.takes import takes
 
 _WIDEST_NAME = 60  # longer ones push their own line's remarks along
 
