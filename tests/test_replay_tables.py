@@ -384,3 +384,13 @@ def test_in_labelled_rows_an_id_named_as_the_items_is_a_feature_and_no_key():
     log = write_table("log.csv", [{"id": row["sku"], "y": row["y"]} for row in ROWS])
     figures = learn_afresh(log, events={"label": "y", "item": ["id"]})
     assert (figures["learned"], figures["fields"]) == (len(ROWS), ["item.id"])
+
+
+def test_the_unnamed_index_that_pandas_saves_is_no_feature():
+    import pandas
+
+    frame = pandas.DataFrame({"user": [f"u{n % 7}" for n in range(90)], "click": [0, 0, 1] * 30})
+    frame.to_parquet("plain.parquet")
+    frame.set_axis([n * n for n in range(90)]).to_parquet("indexed.parquet")
+    settings = {"events": {"label": "click"}}
+    assert clean_digest("indexed.parquet", **settings) == clean_digest("plain.parquet", **settings)

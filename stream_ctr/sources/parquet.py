@@ -24,6 +24,7 @@ from stream_ctr.sources.tables import Column
 _BATCH_ROWS, _BATCH_BYTES = 8192, 1 << 21
 _JSON_BYTES = 1 << 24  # of a batch, in which keys and repeated values are all written out
 _OPENING_ROWS = 500
+_ROW_NUMBERS = "__index_level_"  # how pandas saves an index with no name
 _ZERO = pa.Array.from_buffers(pa.int32(), 1, [None, pa.py_buffer(bytes(4))])[0]
 
 
@@ -40,11 +41,17 @@ class ParquetFile:
             start = b"" if first is None else bytes(_json_lines(first, TableSettings()))
         except (pa.ArrowException, OSError, UnicodeError) as error:
             reason = " ".join(str(error).split())[:300]
-            raise InputError(f"{path} is cut short, or is not Parquet ({reason}).") from None
+            raise InputError(
+                f"{path} is cut short, or is not Parquet that Arrow reads ({reason})."
+            ) from None
         lines = start.splitlines(keepends=True)
         self.opening = opening_of(lines)
         self._batch_rows = min(_BATCH_ROWS, 1 + _JSON_BYTES * len(lines) // max(len(start), 1))
-        self.columns: Columns = {field.name: _holds_objects(field.type) for field in schema}
+        self.columns: Columns = {
+            each.name: _holds_objects(each.type)
+            for each in schema
+            if not each.name.startswith(_ROW_NUMBERS)
+        }
         if missing := missing_column(self.columns, required):
             advice = "Name yours under [events] in the config."
             raise no_such_column(path, missing, schema.names, advice)
@@ -89,7 +96,8 @@ def _json_lines(batch: Any, table: TableSettings) -> Any:
     lists, columns = {name.casefold() for name in table.lists}, []
     for name, column in zip(batch.schema.names, map(_as_text, batch.columns), strict=True):
         is_list = name.casefold() in lists and column.mode == TEXT
-        columns.append((name, tables.split_lists(column.cells, table) if is_list else column))
+        if not name.startswith(_ROW_NUMBERS):
+            columns.append((name, tables.split_lists(column.cells, table) if is_list else column))
     return tables.json_lines(columns)
 
 
