@@ -72,6 +72,16 @@ def test_any_fetch_gives_the_records_that_the_library_finds(seed):
     assert found == ([record for record in theirs(data) if record[0] >= position], end)
 
 
+def test_large_keys_and_headers_are_not_kept_with_the_values():
+    builder, values = MemoryRecordsBuilder(2, 0, 1 << 30), [b"%3d" % n for n in range(100)]
+    for value in values:
+        builder.append(1, b"k" * 100, value, [("trace", b"h" * 1000)])
+    builder.close()
+    [run] = decode(0, committed_batches(bytes(builder.buffer()), ()), 0, 1 << 20, 1000)
+    assert list(run.values) == values
+    assert len(run.values.data) == 300
+
+
 def test_aborted_batches_and_markers_are_passed_over():
     def marker(offset, producer):
         return batch(offset, [b"marker"], producer=producer, flags=CONTROL)

@@ -139,7 +139,8 @@ def _records(bodies: list[memoryview], heads: Indexes) -> tuple[Indexes, Indexes
         raise DamagedBatchError(
             f"the batch at offset {heads[damaged, _FIRST_OFFSET]} has a malformed record"
         )
-    return found[_OFFSET], to_microseconds(found[_STAMP]), Values(data, found[_START], found[_SIZE])
+    values = Values(data, found[_START], found[_SIZE]).compacted()  # keys and headers may be large
+    return found[_OFFSET], to_microseconds(found[_STAMP]), values
 
 
 @inline

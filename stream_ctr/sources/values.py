@@ -49,6 +49,15 @@ class Values(Sequence[bytes]):
     def split(self, count: int) -> tuple["Values", "Values"]:
         return self[:count], self[count:]
 
+    def compacted(self) -> "Values":
+        """Queues are bounded by their values' sizes, so a buffer must not hold much besides."""
+        if 2 * self.sizes.sum() >= len(self.data):
+            return self
+        edges = edges_of(self.sizes)
+        data = np.empty(edges[-1], np.uint8)
+        copy_runs(self.data, self.starts, self.sizes, data, edges)
+        return Values(data, edges[:-1], self.sizes)
+
     def packed(self) -> RawRecords:
         return interleave([self], [np.arange(len(self))], self.sizes)
 
