@@ -1,5 +1,6 @@
 """One contract for both Kafka readers, and the cluster and publisher, on a real broker."""
 
+import os
 import random
 import socket
 import sys
@@ -13,7 +14,8 @@ import pytest
 from confluent_kafka import Producer
 
 from stream_ctr.config import KafkaSettings
-from stream_ctr.errors import ConfigError, UnavailableError
+from stream_ctr.errors import ConfigError, InputError, UnavailableError
+from stream_ctr.sources.feed import Feed
 from stream_ctr.sources.kafka_cluster import KafkaCluster
 from stream_ctr.sources.kafka_connection import server_addresses
 from stream_ctr.sources.kafka_publisher import Publisher
@@ -350,8 +352,15 @@ def test_publisher_reports_a_refused_record_and_carries_on(servers):
     assert read_all(servers, topic) == [b"small"]
 
 
-def test_everything_carries_on_after_a_broker_restart(services, servers, cluster, read_with, capfd):
-    topic = make_topic(servers)
+def test_a_broker_restart_stops_only_those_whose_records_it_lost(
+    services, servers, cluster, read_with, capfd
+):
+    topic, cut = make_topic(servers), make_topic(servers)
+    publish(servers, cut, [b"kept"])
+    [segment] = (services.folder / "kafka" / f"{cut}-0").glob("*.log")
+    kept_bytes = segment.stat().st_size
+    publish(servers, cut, [b"lost"])
+    overtaken = [read_with(client, cut, {0: 0}).until({0: 2}).reader for client in CLIENTS]
     publish(servers, topic, [b"a"])
     publisher = Publisher(KafkaSettings(servers=servers))
     publisher.send(topic, b"b")
@@ -360,6 +369,7 @@ def test_everything_carries_on_after_a_broker_restart(services, servers, cluster
     before = cluster.extent(topic)
     services.kill("kafka")
     try:
+        os.truncate(segment, kept_bytes)
         with pytest.raises(KeyboardInterrupt), publisher:
             publisher.send(topic, b"abandoned")
             raise KeyboardInterrupt
@@ -374,4 +384,13 @@ def test_everything_carries_on_after_a_broker_restart(services, servers, cluster
     assert cluster.extent(topic) == (before.topic_id, {0: 3})
     for reading in readings:
         assert reading.until({0: 3}).values[0] == [b"a", b"b", b"c"]
+    with Publisher(KafkaSettings(servers=servers)) as fresh:
+        fresh.send(cut, b"at the lost one's offset")
+    for reader in overtaken:
+        feed = Feed(cluster, cut, cluster.extent(cut).topic_id, 0, lambda: 0, None, reader)
+        feed.offsets, deadline = {0: 2}, time.monotonic() + PATIENCE_SECONDS
+        with pytest.raises(InputError, match=f"Kafka lost records of '{cut}'"):
+            while time.monotonic() < deadline:
+                assert feed.poll(()) == []
+                time.sleep(0.01)
     assert capfd.readouterr().err == ""

@@ -27,7 +27,7 @@ from stream_ctr.sources.kafka_python_reader import (
     POLL_RECORDS,
     wait_for_records,
 )
-from stream_ctr.sources.topics import Fetched, OutOfRangeError
+from stream_ctr.sources.topics import Fetched, OutOfRangeError, TruncatedError
 from stream_ctr.sources.values import Values
 
 # Under kafka-python's logger, so that one setting governs both libraries.
@@ -37,7 +37,7 @@ _PREFETCH_BYTES = 16 << 20
 _QUEUED_BYTES = 16 << 20  # shared among the partitions
 _RECORD_OVERHEAD_BYTES = 64
 _NO_RECORDS = np.empty(0, np.int64)
-_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION)
+_TRUNCATED = KafkaError(KafkaError._LOG_TRUNCATION).str()  # its code comes as an offset reset's
 # librdkafka would skip such a batch, or fetch it again for ever.
 _UNREADABLE = (
     KafkaError._BAD_MSG,
@@ -248,7 +248,9 @@ class ConfluentReader:
 
     def _report(self, error: KafkaError) -> None:
         """Raise a lasting error, now and until the next seek: librdkafka tells it only once."""
-        if error.code() in _OUT_OF_RANGE:
+        if _TRUNCATED in error.str():
+            self._failure = TruncatedError(f"Topic {self._topic!r}: {error.str()}")
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._failure = OutOfRangeError(f"Topic {self._topic!r}: {error.str()}")
         elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             self._failure = ConfigError(f"Kafka denied us the topic {self._topic!r}: {error.str()}")

@@ -7,15 +7,16 @@ records after it, which is how a stray looks once the clock has passed it.
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_ctr.config import HOUR, SECOND
-from stream_ctr.errors import InputError
+from stream_ctr.errors import InputError, UnavailableError
 from stream_ctr.features.epochs import YEAR_2000
-from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader
+from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader, TruncatedError
 
 LAST_PARTITION = 1 << 31  # sorts after every real one
 _STRAY_AHEAD = HOUR
@@ -119,6 +120,14 @@ class Feed:
         self._reader.pause(paused)
         try:
             polled = self._reader.poll(0)
+        except TruncatedError as error:  # offsets alone do not show it once the topic has regrown
+            with suppress(UnavailableError):
+                self.raise_gap()
+            raise InputError(
+                f"Kafka lost records of {self.topic!r} after they were read, as in an unclean "
+                "leader election. Train again to go on from the last commit. New records that were "
+                f"given offsets before that commit's will not be read. ({error})"
+            ) from error
         except OutOfRangeError:
             self.raise_gap()
             self._reader.seek(self.offsets)  # a new leader had not caught up yet

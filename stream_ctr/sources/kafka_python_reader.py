@@ -15,7 +15,7 @@ from kafka.consumer.fetcher import Fetcher
 from stream_ctr.errors import ConfigError, InputError, UnavailableError
 from stream_ctr.sources.kafka_batches import Batch, DamagedBatchError, committed_batches, decode
 from stream_ctr.sources.kafka_connection import refusal
-from stream_ctr.sources.topics import Fetched, OutOfRangeError
+from stream_ctr.sources.topics import Fetched, OutOfRangeError, TruncatedError
 
 POLL_RECORDS = 10_000
 FETCH_BYTES = 4 << 20  # a broker sends a larger batch all the same, if it comes first
@@ -111,7 +111,9 @@ class KafkaPythonReader:
             self._consumer = None
 
     def _explain(self, error: Exception) -> Exception:
-        if isinstance(error, errors.OffsetOutOfRangeError | errors.LogTruncationError):
+        if isinstance(error, errors.LogTruncationError):
+            return TruncatedError(f"Topic {self._topic!r}: {error}")
+        if isinstance(error, errors.OffsetOutOfRangeError):
             return OutOfRangeError(f"Topic {self._topic!r}: {error}")
         if isinstance(error, errors.AuthorizationError):
             return ConfigError(f"Kafka denied us the topic {self._topic!r}: {error}")

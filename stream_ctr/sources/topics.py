@@ -37,6 +37,10 @@ class OutOfRangeError(Exception):
     """A position lies outside what its partition holds."""
 
 
+class TruncatedError(OutOfRangeError):
+    """Kafka has lost records that were read, and may have given their offsets to new ones."""
+
+
 class Reader(Protocol):
     """Reads committed records of one topic, from offsets that the caller keeps."""
 

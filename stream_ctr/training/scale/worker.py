@@ -13,7 +13,14 @@ from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, ModelSettings
 from stream_ctr.errors import UnavailableError
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.shapes import topic_shapes
-from stream_ctr.sources.topics import Cluster, Fetched, Group, Outlet, OutOfRangeError
+from stream_ctr.sources.topics import (
+    Cluster,
+    Fetched,
+    Group,
+    Outlet,
+    OutOfRangeError,
+    TruncatedError,
+)
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_whole_state
 from stream_ctr.store.state import State
@@ -107,7 +114,9 @@ class Worker:
             self._must_seek = False
         try:
             polled = self._reader.poll(0)
-        except OutOfRangeError:  # the trainer will find the gap, and say what to do
+        except OutOfRangeError as error:  # the trainer will find the gap, and say what to do
+            if isinstance(error, TruncatedError):  # but not once the topic has regrown
+                logger.error("Kafka lost records, and any at their offsets are missed. %s", error)
             self._move(self._held(self._sent))
             return 0
         with self._sending():
