@@ -279,6 +279,15 @@ def test_a_cache_may_not_overwrite_the_store():
     assert stored_head("store.db").version == version
 
 
+def test_a_cache_may_not_overwrite_another_kind_of_file(caplog):
+    with teaching("store.db") as teacher:
+        teacher.teach()
+    Path("notes.txt").write_text("the only copy")
+    Scorer.open("store.db", cache="notes.txt").close()
+    assert Path("notes.txt").read_text() == "the only copy"
+    assert "another kind of file" in caplog.text
+
+
 def test_each_reason_for_waiting_is_logged_once(caplog):
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(Scorer.open, "store.db", wait=PATIENCE_SECONDS)

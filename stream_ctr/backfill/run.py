@@ -115,7 +115,7 @@ class Run:
             self.warn("The model is not served until it has learned both labels.")
 
     def _why_no_impressions(self, rejected: int) -> str:
-        events, why = self._config.events, "the logs hold none"
+        events, why = self._config.events, "the logs, or that range of Kafka, hold none"
         if rejected:
             why = f"the last was {self._rejects.latest}"
         elif events.type:

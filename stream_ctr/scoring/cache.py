@@ -15,6 +15,10 @@ from stream_ctr.store.state import parse_state, state_sections
 
 def write_cache(path: Path, served: Served, serving: Serving) -> None:
     """Atomically, as other processes may share the file."""
+    if path.is_file():
+        with path.open("rb") as old:
+            if (start := old.read(32)).strip(b"\0") and b'{"format":' not in start[8:]:
+                raise FileExistsError("another kind of file is there. Move it, or name another.")
     sections: Sections = {
         **state_sections(served.state, whole=True),
         "serving": serving.dump(),

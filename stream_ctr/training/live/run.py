@@ -46,12 +46,12 @@ def train(
     with ExitStack() as stack:
         store = stack.enter_context(open_store(address))
         vitals = metrics_at and _monitor(stack, metrics_at, config, store, runtime)
-        cluster = runtime.persist(lambda: KafkaCluster(kafka), FIRST_CONTACT)
-        stack.callback(cluster.close)
         # Changes nothing. A replica or a read-only user is refused now, and not at a takeover.
         runtime.persist(
             lambda: store.write(record_of(""), expect={}, put={}, delete=[REQUEST]), FIRST_CONTACT
         )
+        cluster = runtime.persist(lambda: KafkaCluster(kafka), FIRST_CONTACT)
+        stack.callback(cluster.close)
         rejects = rejects_file(rejects_path(config, address))
         topics = kafka.impressions_topic, kafka.clicks_topic, kafka.dead_letter_topic
         runtime.persist(lambda: [cluster.extent(topic) for topic in topics if topic], FIRST_CONTACT)
