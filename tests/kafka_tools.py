@@ -13,7 +13,7 @@ from kafka.admin import ConfigResource
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import ConfigError, UnavailableError
-from stream_ctr.sources.kafka_cluster import KafkaCluster
+from stream_ctr.sources.kafka.cluster import KafkaCluster
 
 PATIENCE_SECONDS = 30
 

@@ -112,7 +112,7 @@ def test_a_bad_variable_is_named_as_the_variable(monkeypatch, capsys):
 
 @pytest.mark.parametrize("command", ["check", "topics", "simulate", "replay --from 2026-01-01"])
 def test_a_kafka_that_is_not_there_is_named(command, closed_port, monkeypatch, capsys):
-    monkeypatch.setattr("stream_ctr.sources.kafka_connection.ANSWER_MS", 100)
+    monkeypatch.setattr("stream_ctr.sources.kafka.connection.ANSWER_MS", 100)
     assert run([*command.split(), "--kafka", closed_port]) == 1
     assert capsys.readouterr().err.startswith(f"error: Cannot reach Kafka at {closed_port}")
 
@@ -170,7 +170,7 @@ def test_a_flag_that_does_nothing_is_named_and_its_variable_is_not(monkeypatch, 
 
 
 def test_a_config_for_labelled_files_serves_kafka_too(closed_port, monkeypatch, capsys):
-    monkeypatch.setattr("stream_ctr.sources.kafka_connection.ANSWER_MS", 100)
+    monkeypatch.setattr("stream_ctr.sources.kafka.connection.ANSWER_MS", 100)
     Path("rows.toml").write_text('events.label = "y"')
     for command in ("check", "replay --from 2026-01-01"):
         run([*command.split(), "--kafka", closed_port, "--config", "rows.toml"])

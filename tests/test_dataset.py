@@ -98,7 +98,7 @@ def test_rows_come_in_time_order_with_their_own_terms_and_cells():
 
 
 def test_reading_stops_at_the_limits(monkeypatch):
-    monkeypatch.setattr("stream_ctr.sources.lines.CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("stream_ctr.sources.files.lines.CHUNK_BYTES", 50_000)
     events = traffic(5000)
     assert load(*events, most_rows=300)[1]["examples"] == 300
     monkeypatch.setattr(datasets, "MOST_BYTES", 1000)

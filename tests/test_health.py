@@ -22,7 +22,7 @@ from stream_ctr.monitoring.table import (
     TRAINER_METRICS,
     WORKER_METRICS,
 )
-from stream_ctr.sources.kafka_group import KafkaGroup
+from stream_ctr.sources.kafka.group import KafkaGroup
 from stream_ctr.store import open_store
 from stream_ctr.training.live import run as live
 from stream_ctr.training.live import vitals

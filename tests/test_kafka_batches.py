@@ -8,7 +8,7 @@ import pytest
 from crc32c import crc32c
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
-from stream_ctr.sources.kafka_batches import DamagedBatchError, committed_batches, decode
+from stream_ctr.sources.kafka.batches import DamagedBatchError, committed_batches, decode
 
 APPEND_TIME, CONTROL = 8, 32
 

@@ -15,11 +15,11 @@ from confluent_kafka import Producer
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import ConfigError, InputError, UnavailableError
-from stream_ctr.sources.feed import Feed
-from stream_ctr.sources.kafka_cluster import KafkaCluster
-from stream_ctr.sources.kafka_connection import server_addresses
-from stream_ctr.sources.kafka_publisher import Publisher
-from stream_ctr.sources.topics import OutOfRangeError
+from stream_ctr.sources.kafka.cluster import KafkaCluster
+from stream_ctr.sources.kafka.connection import server_addresses
+from stream_ctr.sources.kafka.feed import Feed
+from stream_ctr.sources.kafka.publisher import Publisher
+from stream_ctr.sources.kafka.topics import OutOfRangeError
 from tests.kafka_tools import (
     PATIENCE_SECONDS,
     add_partitions,

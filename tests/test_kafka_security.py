@@ -15,11 +15,11 @@ from stream_ctr import ConfigError, Producer, StreamCtrError, UnavailableError
 from stream_ctr.cli.app import app
 from stream_ctr.config import KafkaSettings, load_config
 from stream_ctr.config.kafka import variable_of
-from stream_ctr.sources import kafka_connection
-from stream_ctr.sources.confluent_reader import ConfluentReader
-from stream_ctr.sources.kafka_cluster import KafkaCluster
-from stream_ctr.sources.kafka_publisher import Publisher
-from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
+from stream_ctr.sources.kafka import connection as kafka_connection
+from stream_ctr.sources.kafka.cluster import KafkaCluster
+from stream_ctr.sources.kafka.confluent_reader import ConfluentReader
+from stream_ctr.sources.kafka.kafka_python_reader import KafkaPythonReader
+from stream_ctr.sources.kafka.publisher import Publisher
 from tests.certificates import KEY_PASSWORD, Certificates
 from tests.kafka_listeners import PASSWORD, USERNAME, add_listeners
 from tests.kafka_tools import make_topic, publish, read_all

@@ -1,6 +1,7 @@
 """Whatever has become of the cache on disk, kernels run and are those of this source."""
 
 import errno
+import runpy
 from pathlib import Path
 
 import pytest
@@ -60,3 +61,10 @@ def test_the_folder_that_numba_falls_back_on_gives_no_kernel_of_another_source(m
     assert is_loaded()
     monkeypatch.setattr(jit, "_source_digest", lambda: "upgraded")
     assert not is_loaded()
+
+
+def test_a_change_to_a_constant_in_a_kernels_own_file_is_noticed(tmp_path):
+    for answer in (1, 22):
+        source = f"ANSWER = {answer}\ndef ask():\n    return ANSWER\n"
+        (path := tmp_path / "own.py").write_text(source)
+        assert jit.kernel(runpy.run_path(str(path), run_name=__name__)["ask"])() == answer

@@ -12,7 +12,7 @@ import pytest
 from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.join import merge
 from stream_ctr.join.joiner import Joiner
-from stream_ctr.sources import confluent_reader, kafka_python_reader
+from stream_ctr.sources.kafka import confluent_reader, kafka_python_reader
 from stream_ctr.training.live import intake, ripening
 from tests import kafka_tools
 from tests.events import click, command, impression, replay_events, traffic

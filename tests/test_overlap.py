@@ -6,7 +6,7 @@ import time
 import pytest
 
 from stream_ctr.features.encoder import Encoder
-from stream_ctr.sources import confluent_reader, kafka_python_reader
+from stream_ctr.sources.kafka import confluent_reader, kafka_python_reader
 from stream_ctr.training.committer import Committer
 from stream_ctr.training.live import lane, loop, ripening
 from stream_ctr.training.model import Model

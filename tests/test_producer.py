@@ -24,8 +24,8 @@ from stream_ctr.features.problems import ACCEPTED, MAX_DEPTH, MAX_RECORD_BYTES
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import REQUEST
 from stream_ctr.features.to_json import to_json
-from stream_ctr.sources.kafka_cluster import KafkaCluster
-from stream_ctr.sources.kafka_topics import Layout, ensure_topics
+from stream_ctr.sources.kafka.cluster import KafkaCluster
+from stream_ctr.sources.kafka.topic_setup import Layout, ensure_topics
 from tests.events import (
     IMPRESSION,
     START_MS,

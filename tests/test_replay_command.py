@@ -130,7 +130,7 @@ def test_a_damaged_log_prints_its_figures_and_fails_without_a_traceback():
 INTERRUPTED = """
 import os, sys
 from stream_ctr.cli.app import main
-from stream_ctr.sources import lines
+from stream_ctr.sources.files import lines
 from stream_ctr.training.committer import Committer
 from stream_ctr.training.model import Model
 

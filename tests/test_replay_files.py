@@ -10,7 +10,7 @@ from xopen import xopen
 
 from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.features.problems import MAX_RECORD_BYTES
-from stream_ctr.sources import lines
+from stream_ctr.sources.files import lines
 from tests.events import traffic, write_log
 from tests.logs import (
     clean_digest,

@@ -14,9 +14,9 @@ import pytest
 from stream_ctr import Scorer
 from stream_ctr.config import TableSettings
 from stream_ctr.errors import ConfigError, InputError
-from stream_ctr.sources import blocks, parquet
-from stream_ctr.sources.formats import open_log
-from stream_ctr.sources.lines import Mark, read_chunks
+from stream_ctr.sources.files import blocks, parquet
+from stream_ctr.sources.files.formats import open_log
+from stream_ctr.sources.files.lines import Mark, read_chunks
 from tests.events import START_MS, click, impression, write_log
 from tests.logs import (
     clean_digest,

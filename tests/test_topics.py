@@ -6,7 +6,7 @@ from kafka.admin import ConfigResource
 
 from stream_ctr.config import HOUR, MINUTE, Config
 from stream_ctr.errors import ConfigError
-from stream_ctr.sources.kafka_topics import FOREVER, Layout, ensure_topics
+from stream_ctr.sources.kafka.topic_setup import FOREVER, Layout, ensure_topics
 from tests.events import run, run_json
 from tests.kafka_tools import make_topic
 

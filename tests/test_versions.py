@@ -6,7 +6,7 @@ import pytest
 
 from stream_ctr import ConfigError, ModelNotFoundError, Scorer
 from stream_ctr.config import HOUR, MINUTE
-from stream_ctr.sources.lines import Mark
+from stream_ctr.sources.files.lines import Mark
 from stream_ctr.store import catalog, open_store
 from stream_ctr.store.history import record_of
 from stream_ctr.training.runtime import Runtime

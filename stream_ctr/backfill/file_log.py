@@ -10,9 +10,9 @@ from stream_ctr.config import Config, EventSettings, suggest
 from stream_ctr.config.inputs import ALL_OTHERS
 from stream_ctr.errors import ConfigError
 from stream_ctr.features.shapes import Shape, click_shape, find_column, impression_shape
-from stream_ctr.sources.files import find_logs
-from stream_ctr.sources.formats import LogFile, open_log
-from stream_ctr.sources.lines import Mark, Marks, find_mark, read_chunks
+from stream_ctr.sources.files.finding import find_logs
+from stream_ctr.sources.files.formats import LogFile, open_log
+from stream_ctr.sources.files.lines import Mark, Marks, find_mark, read_chunks
 
 logger = logging.getLogger(__name__)
 

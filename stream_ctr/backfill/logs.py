@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stream_ctr.examples import Records
 from stream_ctr.features.records import RawRecords
 from stream_ctr.features.shapes import Shape
-from stream_ctr.sources.lines import Marks
+from stream_ctr.sources.files.lines import Marks
 
 
 class Taken(NamedTuple):

@@ -63,7 +63,7 @@ def _open_range(
     config: Config, model: Model, stack: ExitStack, start: int, end: int | None
 ) -> Logs:
     from stream_ctr.backfill.topic_log import open_topics
-    from stream_ctr.sources.kafka_cluster import KafkaCluster
+    from stream_ctr.sources.kafka.cluster import KafkaCluster
 
     if f"impressions:{config.kafka.impressions_topic}" in model.state.topics:
         raise ConfigError(

@@ -20,7 +20,7 @@ from stream_ctr.features.problems import BLANK
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.id_log import IdLog
 from stream_ctr.join.joiner import Joiner
-from stream_ctr.sources.lines import DamagedFileError, Marks
+from stream_ctr.sources.files.lines import DamagedFileError, Marks
 from stream_ctr.store.state import Span
 from stream_ctr.training.alerts import refuse_shared_ids, why_no_clicks
 from stream_ctr.training.committer import Committer

@@ -13,8 +13,8 @@ from stream_ctr.examples import Records
 from stream_ctr.features.records import pack
 from stream_ctr.features.shapes import Shape, topic_shapes
 from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
-from stream_ctr.sources.feed import Feed
-from stream_ctr.sources.topics import Cluster, Fetched
+from stream_ctr.sources.kafka.feed import Feed
+from stream_ctr.sources.kafka.topics import Cluster, Fetched
 from stream_ctr.training.runtime import Runtime
 
 _NEVER = 1 << 62

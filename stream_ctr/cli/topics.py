@@ -19,7 +19,7 @@ def topics(
     ] = None,
 ) -> None:
     """Create the Kafka topics, and check the settings of those that exist."""
-    from stream_ctr.sources.kafka_topics import FOREVER, Layout, ensure_topics
+    from stream_ctr.sources.kafka.topic_setup import FOREVER, Layout, ensure_topics
 
     kept = None
     if retention is not None:

@@ -7,6 +7,7 @@ import functools
 import logging
 import pickle
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from crc32c import crc32c
@@ -40,7 +41,8 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any, source_digest: str) -> None:
         super().__init__(function)
         # If our folder cannot be written, Numba takes one of its own, which any source shares.
-        self._cache_file._source_stamp = source_digest
+        own_source = Path(function.__code__.co_filename).read_bytes()
+        self._cache_file._source_stamp = source_digest, crc32c(own_source)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first importing the compiler and SciPy, which triples the time."""

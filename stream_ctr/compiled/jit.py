@@ -24,16 +24,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PART = {"pipeline_class": PartCompiler, **OPTIONS}
-# Where kernels are, and the constants they freeze.
+# Where the code and constants are that kernels take from files other than their own.
 _KERNEL_SOURCES = (
+    "analysis/trees/conversion.py",
     "compiled/*.py",
+    "config/durations.py",
     "config/inputs.py",
     "examples.py",
     "features/*.py",
     "join/*.py",
     "learner/*.py",
-    "scoring/kernel.py",
-    "scoring/tables.py",
 )
 
 

@@ -15,7 +15,7 @@ from stream_ctr.errors import EventError, RequestError
 from stream_ctr.features.epochs import UNREADABLE, YEAR_2200, from_epoch
 from stream_ctr.features.problems import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, explain
 from stream_ctr.features.to_json import to_json
-from stream_ctr.sources.kafka_publisher import Record
+from stream_ctr.sources.kafka.publisher import Record
 
 Id = str | SupportsIndex | UUID
 Time = datetime | float | str

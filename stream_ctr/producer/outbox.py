@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import DeliveryError
-from stream_ctr.sources.kafka_publisher import Failure, Publisher, Record
+from stream_ctr.sources.kafka.publisher import Failure, Publisher, Record
 
 _RECORD_OVERHEAD_BYTES = 160  # a tuple, two bytes objects and a place in the queue
 _BATCH_BYTES = 1 << 20

@@ -16,7 +16,7 @@ from stream_ctr.producer import events
 from stream_ctr.producer.delivery import Delivery
 from stream_ctr.producer.events import Id, Time
 from stream_ctr.producer.reports import OnError
-from stream_ctr.sources.kafka_connection import check_settings
+from stream_ctr.sources.kafka.connection import check_settings
 
 Fields = Mapping[str, Any]
 

@@ -38,8 +38,8 @@ def to_logs(folder: Path, *, overwrite: bool = False) -> Iterator[Outlet]:
 @contextmanager
 def to_kafka(settings: KafkaSettings, *, partitions: int = 1) -> Iterator[Outlet]:
     """Creates the topics that are absent. Each chunk is delivered before the next is taken."""
-    from stream_ctr.sources.kafka_cluster import KafkaCluster
-    from stream_ctr.sources.kafka_publisher import Publisher
+    from stream_ctr.sources.kafka.cluster import KafkaCluster
+    from stream_ctr.sources.kafka.publisher import Publisher
 
     if settings.impressions_topic == settings.clicks_topic:
         raise ConfigError(f"Impressions and clicks cannot share the topic {settings.clicks_topic}.")

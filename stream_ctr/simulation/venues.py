@@ -38,7 +38,7 @@ def in_temporary_folder() -> Iterator[Venue]:
 @contextmanager
 def on_servers(kafka: str, store: str) -> Iterator[Venue]:
     """The topics and the model get a name of their own, apart from whatever the servers hold."""
-    from stream_ctr.sources.kafka_cluster import KafkaCluster
+    from stream_ctr.sources.kafka.cluster import KafkaCluster
     from stream_ctr.training.live.run import train
 
     model = f"stream-ctr-demo-{secrets.token_hex(6)}"

@@ -11,7 +11,7 @@ from stream_ctr.join.id_log import STORED_ENTRY, IdLog
 from stream_ctr.join.joiner import Joiner, Tally
 from stream_ctr.learner.learner import Learner
 from stream_ctr.monitoring.curve import in_units
-from stream_ctr.sources.lines import Mark
+from stream_ctr.sources.files.lines import Mark
 from stream_ctr.store.frames import Frame, Sections
 from stream_ctr.store.journal import Journal
 from stream_ctr.store.state import (

@@ -12,7 +12,7 @@ from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.records import pack
 from stream_ctr.scoring.cache import write_cache
 from stream_ctr.scoring.served import Draft
-from stream_ctr.sources.lines import Mark
+from stream_ctr.sources.files.lines import Mark
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import load, make_version
 from stream_ctr.store.journal import Journal

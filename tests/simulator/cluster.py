@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from stream_ctr.sources.topics import Extent, Fetched, MissingTopicError, OutOfRangeError
-from stream_ctr.sources.values import Values
+from stream_ctr.sources.kafka.topics import Extent, Fetched, MissingTopicError, OutOfRangeError
+from stream_ctr.sources.kafka.values import Values
 from tests.simulator.broker import Broker
 from tests.simulator.faults import Faults
 from tests.simulator.scheduler import Process

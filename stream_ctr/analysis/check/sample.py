@@ -13,7 +13,7 @@ from stream_ctr.config import Config
 from stream_ctr.examples import EXAMPLE
 from stream_ctr.features.encoder import Encoded, Encoder
 from stream_ctr.features.records import RawRecords
-from stream_ctr.sources.lines import DamagedFileError, Marks
+from stream_ctr.sources.files.lines import DamagedFileError, Marks
 
 _RAW_RECORDS = 1000
 

@@ -35,7 +35,7 @@ def check_files(config: Config, logs: Sequence[str], clicks: Sequence[str], limi
 
 def check_topics(config: Config, limit: int) -> Checked:
     from stream_ctr.backfill.topic_log import ALL_TIME, open_topics
-    from stream_ctr.sources.kafka_cluster import KafkaCluster
+    from stream_ctr.sources.kafka.cluster import KafkaCluster
 
     with closing(KafkaCluster(config.kafka)) as cluster:
         return _check(config, *open_topics(config, config.join, cluster, ALL_TIME), limit)

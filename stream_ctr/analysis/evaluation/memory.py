@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_ctr.backfill.logs import Log, Piece, Taken
 from stream_ctr.examples import NO_ID, NO_TIME, Records
-from stream_ctr.sources.lines import Marks
+from stream_ctr.sources.files.lines import Marks
 from stream_ctr.training.model import Model
 
 _OLDEST = 1000  # remembered ids, whose middle time is where the memory begins

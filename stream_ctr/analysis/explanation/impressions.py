@@ -21,9 +21,9 @@ from stream_ctr.features.origins import value_json
 from stream_ctr.features.problems import BLANK
 from stream_ctr.features.records import RawRecords, pack
 from stream_ctr.features.shapes import SIDES, impression_shape
-from stream_ctr.sources.files import find_logs
-from stream_ctr.sources.formats import open_log
-from stream_ctr.sources.lines import Marks
+from stream_ctr.sources.files.finding import find_logs
+from stream_ctr.sources.files.formats import open_log
+from stream_ctr.sources.files.lines import Marks
 
 # An encoder insists on a label or a time. A score needs neither, so each record is lent a time.
 _LENT = "\0"

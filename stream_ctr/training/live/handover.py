@@ -3,8 +3,8 @@
 import logging
 
 from stream_ctr.config import HOUR, MINUTE, KafkaSettings, describe_duration, describe_time
-from stream_ctr.sources.feed import Gap, GapError, find_gap
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.kafka.feed import Gap, GapError, find_gap
+from stream_ctr.sources.kafka.topics import Cluster
 from stream_ctr.store.state import State, TopicPosition
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from stream_ctr.config import SECOND, KafkaSettings
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.shapes import Shape, topic_shapes
-from stream_ctr.sources.feed import LAST_PARTITION
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.kafka.feed import LAST_PARTITION
+from stream_ctr.sources.kafka.topics import Cluster
 from stream_ctr.training.live.lane import BaseLane, Lane, Part
 from stream_ctr.training.live.ripening import Batch, Ripening
 from stream_ctr.training.model import Model

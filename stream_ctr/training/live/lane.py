@@ -16,9 +16,9 @@ from stream_ctr.features.problems import ACCEPTED
 from stream_ctr.features.records import RawRecords
 from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import Arrived, Merger, arrived, position_of
-from stream_ctr.sources.feed import Feed, Read
-from stream_ctr.sources.topics import Cluster, Fetched, Reader
-from stream_ctr.sources.values import Values, interleave
+from stream_ctr.sources.kafka.feed import Feed, Read
+from stream_ctr.sources.kafka.topics import Cluster, Fetched, Reader
+from stream_ctr.sources.kafka.values import Values, interleave
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.live.ripening import last_of_each
 from stream_ctr.training.rejects import Reject

@@ -8,7 +8,7 @@ from stream_ctr.errors import (
     UnavailableError,
 )
 from stream_ctr.monitoring import drift
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.kafka.topics import Cluster
 from stream_ctr.store.base import Store
 from stream_ctr.store.frames import damage_reported
 from stream_ctr.store.history import REQUEST, record_of

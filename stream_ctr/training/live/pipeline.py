@@ -10,7 +10,7 @@ from stream_ctr.examples import NO_ID, UNLABELLED, Records
 from stream_ctr.join.delays import percentile
 from stream_ctr.join.guard import FLOODED, NEVER_CLICKED, Alarm, Guard
 from stream_ctr.join.joiner import Labels, Times
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.kafka.topics import Cluster
 from stream_ctr.store.state import Held, Request, Verdict
 from stream_ctr.training.alerts import why_no_clicks
 from stream_ctr.training.live.hold import Hold

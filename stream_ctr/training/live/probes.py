@@ -13,7 +13,7 @@ from numba.core import event
 
 from stream_ctr.config import DEFAULT_MODEL, Config
 from stream_ctr.errors import ConfigError, StreamCtrError
-from stream_ctr.sources.kafka_cluster import KafkaCluster
+from stream_ctr.sources.kafka.cluster import KafkaCluster
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import read_head, read_state
 from stream_ctr.training.live.vitals import Vitals

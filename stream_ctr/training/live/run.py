@@ -10,9 +10,9 @@ from stream_ctr.errors import (
     LeaseLostError,
     StoppedError,
 )
-from stream_ctr.sources.kafka_cluster import KafkaCluster
-from stream_ctr.sources.kafka_publisher import Publisher
-from stream_ctr.sources.topics import Cluster
+from stream_ctr.sources.kafka.cluster import KafkaCluster
+from stream_ctr.sources.kafka.publisher import Publisher
+from stream_ctr.sources.kafka.topics import Cluster
 from stream_ctr.store import open_store
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import REQUEST, load, read_state, record_of

@@ -11,7 +11,7 @@ from stream_ctr.examples import Examples, Records
 from stream_ctr.features.shapes import Shape
 from stream_ctr.join.joiner import Times
 from stream_ctr.join.merge import position_of
-from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError
+from stream_ctr.sources.kafka.topics import Cluster, Fetched, OutOfRangeError
 from stream_ctr.store.state import State, TopicPosition
 from stream_ctr.training.live.lane import BaseLane, Part, pop_runs
 from stream_ctr.training.rejects import Reject

@@ -13,8 +13,8 @@ import numpy as np
 
 from stream_ctr.config import SECOND, KafkaSettings, ModelSettings
 from stream_ctr.errors import ConfigError
-from stream_ctr.sources.topics import Cluster, Extent, Fetched, OutOfRangeError
-from stream_ctr.sources.values import Values
+from stream_ctr.sources.kafka.topics import Cluster, Extent, Fetched, OutOfRangeError
+from stream_ctr.sources.kafka.values import Values
 from stream_ctr.store.state import TopicPosition
 from stream_ctr.training.scale.blocks import Assembly, Block, ForeignBlockError, Recipe, is_piece
 from stream_ctr.training.scale.orders import Orders, examples_retention, outlasting_deletion

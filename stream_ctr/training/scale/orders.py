@@ -7,7 +7,7 @@ from pydantic import Field
 
 from stream_ctr.config import HOUR, JoinSettings
 from stream_ctr.errors import UnavailableError
-from stream_ctr.sources.topics import MissingTopicError
+from stream_ctr.sources.kafka.topics import MissingTopicError
 from stream_ctr.store.base import Store
 from stream_ctr.store.history import ORDERS, record_of
 from stream_ctr.store.state import Count, Document

@@ -13,7 +13,7 @@ from stream_ctr.config import DEFAULT_MODEL, SECOND, Config, ModelSettings
 from stream_ctr.errors import UnavailableError
 from stream_ctr.features.encoder import Encoder
 from stream_ctr.features.shapes import topic_shapes
-from stream_ctr.sources.topics import (
+from stream_ctr.sources.kafka.topics import (
     Cluster,
     Fetched,
     Group,

@@ -6,9 +6,9 @@ from typing import Any
 
 from stream_ctr.config import DEFAULT_MODEL, Config
 from stream_ctr.errors import ConfigError
-from stream_ctr.sources.kafka_cluster import KafkaCluster
-from stream_ctr.sources.kafka_group import KafkaGroup
-from stream_ctr.sources.kafka_publisher import Publisher
+from stream_ctr.sources.kafka.cluster import KafkaCluster
+from stream_ctr.sources.kafka.group import KafkaGroup
+from stream_ctr.sources.kafka.publisher import Publisher
 from stream_ctr.store import open_store
 from stream_ctr.store.history import read_head
 from stream_ctr.training.live.run import FIRST_CONTACT, required_store

@@ -115,8 +115,8 @@ def _first_clean(store: Store, names: Sequence[str], spans: Sequence[Span]) -> S
 
 
 def _insist_that_kafka_has_the_rest(state: State, kafka: KafkaSettings) -> None:
-    from stream_ctr.sources.feed import find_gap
-    from stream_ctr.sources.kafka_cluster import KafkaCluster
+    from stream_ctr.sources.kafka.cluster import KafkaCluster
+    from stream_ctr.sources.kafka.feed import find_gap
 
     with closing(KafkaCluster(kafka)) as cluster:
         for key, position in state.topics.items():

@@ -19,16 +19,16 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from stream_ctr.config import KafkaSettings
 from stream_ctr.config.kafka import Security
 from stream_ctr.errors import ConfigError, InputError
-from stream_ctr.sources.kafka_batches import to_microseconds
-from stream_ctr.sources.kafka_connection import check_settings, refusal, server_addresses
-from stream_ctr.sources.kafka_python_reader import (
+from stream_ctr.sources.kafka.batches import to_microseconds
+from stream_ctr.sources.kafka.connection import check_settings, refusal, server_addresses
+from stream_ctr.sources.kafka.kafka_python_reader import (
     FETCH_BYTES,
     FETCH_WAIT_MS,
     POLL_RECORDS,
     wait_for_records,
 )
-from stream_ctr.sources.topics import Fetched, OutOfRangeError, TruncatedError
-from stream_ctr.sources.values import Values
+from stream_ctr.sources.kafka.topics import Fetched, OutOfRangeError, TruncatedError
+from stream_ctr.sources.kafka.values import Values
 
 # Under kafka-python's logger, so that one setting governs both libraries.
 _log = logging.getLogger("kafka.librdkafka")

@@ -12,8 +12,8 @@ from kafka.admin import ConfigResource, OffsetTimestamp
 
 from stream_ctr.config import KafkaSettings, suggest
 from stream_ctr.errors import ConfigError, UnavailableError
-from stream_ctr.sources.kafka_connection import ANSWER_MS, connect
-from stream_ctr.sources.topics import Extent, MissingTopicError, OutOfRangeError, Reader
+from stream_ctr.sources.kafka.connection import ANSWER_MS, connect
+from stream_ctr.sources.kafka.topics import Extent, MissingTopicError, OutOfRangeError, Reader
 
 _RETRY_SECONDS = 1.0  # rides out a change of leader
 _CREATION_MS = 30_000
@@ -46,10 +46,10 @@ class KafkaCluster:
 
     def reader(self, topic: str) -> Reader:
         if self.client == "kafka-python":
-            from stream_ctr.sources.kafka_python_reader import KafkaPythonReader
+            from stream_ctr.sources.kafka.kafka_python_reader import KafkaPythonReader
 
             return KafkaPythonReader(partial(connect, KafkaConsumer, self._settings), topic)
-        from stream_ctr.sources.confluent_reader import ConfluentReader
+        from stream_ctr.sources.kafka.confluent_reader import ConfluentReader
 
         return ConfluentReader(self._settings, topic)
 

@@ -16,10 +16,10 @@ from stream_ctr.features import cells
 from stream_ctr.features.cells import CELL, JSON, NUMBER, TEXT, Texts
 from stream_ctr.features.shapes import Columns
 from stream_ctr.features.text import COMMA, MINUS
-from stream_ctr.sources import tables
-from stream_ctr.sources.header import missing_column, no_such_column
-from stream_ctr.sources.lines import Opened, opening_of
-from stream_ctr.sources.tables import Column
+from stream_ctr.sources.files import tables
+from stream_ctr.sources.files.header import missing_column, no_such_column
+from stream_ctr.sources.files.lines import Opened, opening_of
+from stream_ctr.sources.files.tables import Column
 
 _BATCH_ROWS, _BATCH_BYTES = 8192, 1 << 21
 _JSON_BYTES = 1 << 24  # of a batch, in which keys and repeated values are all written out

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stream_ctr.errors import ConfigError
 
 if TYPE_CHECKING:  # it loads Numba, which producers and admin commands do without
-    from stream_ctr.sources.values import Values
+    from stream_ctr.sources.kafka.values import Values
 
 
 class Fetched(NamedTuple):

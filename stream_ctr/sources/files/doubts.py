@@ -2,7 +2,7 @@
 
 import re
 
-from stream_ctr.sources.header import Header
+from stream_ctr.sources.files.header import Header
 
 DECIMAL_COMMA = r"-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]\d+)?"
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]\d+)?", re.ASCII)

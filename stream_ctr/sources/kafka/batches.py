@@ -18,8 +18,8 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from stream_ctr.compiled.jit import inline, kernel
 from stream_ctr.compiled.machine import Bytes, byte_at
 from stream_ctr.compiled.runs import Indexes
-from stream_ctr.sources.topics import Fetched
-from stream_ctr.sources.values import Values
+from stream_ctr.sources.kafka.topics import Fetched
+from stream_ctr.sources.kafka.values import Values
 
 _PREFIX = struct.Struct(">qiib")  # what every version of the format starts with
 _HEADER = struct.Struct(">17xIhiqqq6xi")

@@ -10,13 +10,13 @@ from pathlib import Path
 from stream_ctr.config import TableSettings
 from stream_ctr.errors import InputError
 from stream_ctr.features.shapes import SIDES, Columns
-from stream_ctr.sources.blocks import read_blocks
-from stream_ctr.sources.delimited_rows import RowConverter, explain_fault
-from stream_ctr.sources.doubts import doubt
-from stream_ctr.sources.formats import open_bytes, read_sample
-from stream_ctr.sources.header import find_header, split
-from stream_ctr.sources.lines import Opened, opening_of
-from stream_ctr.sources.tables import Converted
+from stream_ctr.sources.files.blocks import read_blocks
+from stream_ctr.sources.files.delimited_rows import RowConverter, explain_fault
+from stream_ctr.sources.files.doubts import doubt
+from stream_ctr.sources.files.formats import open_bytes, read_sample
+from stream_ctr.sources.files.header import find_header, split
+from stream_ctr.sources.files.lines import Opened, opening_of
+from stream_ctr.sources.files.tables import Converted
 
 
 class DelimitedFile:

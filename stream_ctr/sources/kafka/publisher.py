@@ -9,7 +9,7 @@ from kafka import KafkaProducer, errors
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import UnavailableError
-from stream_ctr.sources.kafka_connection import connect
+from stream_ctr.sources.kafka.connection import connect
 
 _UNFLUSHED_BYTES = 8 << 20
 _RECORD_OVERHEAD_BYTES = 400  # the library keeps a future for each record

@@ -19,7 +19,7 @@ from kafka import (
 
 from stream_ctr.config import KafkaSettings
 from stream_ctr.errors import ConfigError, UnavailableError
-from stream_ctr.sources.kafka_connection import ANSWER_MS, connect
+from stream_ctr.sources.kafka.connection import ANSWER_MS, connect
 
 SESSION_MS = 10_000  # a silent worker's partitions move after this
 _REBALANCE_MS = 120_000  # longer than a first run compiles

@@ -8,7 +8,7 @@ from kafka.admin import ConfigResource
 from stream_ctr.config import DAY, HOUR, Config, KafkaSettings, describe_duration, format_duration
 from stream_ctr.errors import ConfigError
 from stream_ctr.features.problems import MAX_RECORD_BYTES
-from stream_ctr.sources.kafka_cluster import KafkaCluster
+from stream_ctr.sources.kafka.cluster import KafkaCluster
 
 FOREVER = -1
 

@@ -16,7 +16,13 @@ from numpy.typing import NDArray
 from stream_ctr.config import HOUR, SECOND
 from stream_ctr.errors import InputError, UnavailableError
 from stream_ctr.features.epochs import YEAR_2000
-from stream_ctr.sources.topics import Cluster, Fetched, OutOfRangeError, Reader, TruncatedError
+from stream_ctr.sources.kafka.topics import (
+    Cluster,
+    Fetched,
+    OutOfRangeError,
+    Reader,
+    TruncatedError,
+)
 
 LAST_PARTITION = 1 << 31  # sorts after every real one
 _STRAY_AHEAD = HOUR

@@ -1,7 +1,7 @@
 """The `Reader` that needs no extra, and the parts of polling that both readers share.
 
 kafka-python finds the leaders, fetches and checks epochs. It has no public way to hand over a
-fetch's bytes, so two of its inner classes are extended here, and `kafka_batches` decodes them.
+fetch's bytes, so two of its inner classes are extended here, and `batches` decodes them.
 """
 
 import sys
@@ -13,9 +13,9 @@ from kafka import TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 
 from stream_ctr.errors import ConfigError, InputError, UnavailableError
-from stream_ctr.sources.kafka_batches import Batch, DamagedBatchError, committed_batches, decode
-from stream_ctr.sources.kafka_connection import refusal
-from stream_ctr.sources.topics import Fetched, OutOfRangeError, TruncatedError
+from stream_ctr.sources.kafka.batches import Batch, DamagedBatchError, committed_batches, decode
+from stream_ctr.sources.kafka.connection import refusal
+from stream_ctr.sources.kafka.topics import Fetched, OutOfRangeError, TruncatedError
 
 POLL_RECORDS = 10_000
 FETCH_BYTES = 4 << 20  # a broker sends a larger batch all the same, if it comes first

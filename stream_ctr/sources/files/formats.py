@@ -14,7 +14,7 @@ from stream_ctr.config import TableSettings
 from stream_ctr.errors import InputError
 from stream_ctr.features.problems import MAX_RECORD_BYTES
 from stream_ctr.features.shapes import SIDES, Columns
-from stream_ctr.sources.lines import Lines, Opened, opening_of
+from stream_ctr.sources.files.lines import Lines, Opened, opening_of
 
 _SAMPLE_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 18
@@ -65,14 +65,14 @@ def open_log(path: Path, table: TableSettings, required: Sequence[str], *, click
     if first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a zip archive or a spreadsheet. Unpack it, or save it as CSV.")
     if first.startswith(b"PAR1"):
-        from stream_ctr.sources.parquet import ParquetFile
+        from stream_ctr.sources.files.parquet import ParquetFile
 
         return ParquetFile(path, table, required)
     has_objects = any(line.removeprefix(codecs.BOM_UTF8).lstrip()[:1] == b"{" for line in sample)
     is_blank = not b"".join(sample).removeprefix(codecs.BOM_UTF8).strip()
     if is_blank or suffixes & _JSON or (has_objects and not suffixes & _DELIMITED):
         return JsonLinesFile(path, sample)
-    from stream_ctr.sources.delimited import DelimitedFile
+    from stream_ctr.sources.files.delimited import DelimitedFile
 
     names = table.click_columns if clicks else table.columns
     return DelimitedFile(path, sample, table, required, names)

@@ -15,11 +15,11 @@ from pyarrow import csv
 
 from stream_ctr.config import TableSettings
 from stream_ctr.features.cells import CELL, JSON, Texts
-from stream_ctr.sources import tables
-from stream_ctr.sources.blocks import BAD_BYTES, BAD_QUOTE
-from stream_ctr.sources.doubts import DECIMAL_COMMA
-from stream_ctr.sources.header import Header
-from stream_ctr.sources.tables import Column
+from stream_ctr.sources.files import tables
+from stream_ctr.sources.files.blocks import BAD_BYTES, BAD_QUOTE
+from stream_ctr.sources.files.doubts import DECIMAL_COMMA
+from stream_ctr.sources.files.header import Header
+from stream_ctr.sources.files.tables import Column
 
 _BATCH_ROWS = 4096
 _MARKS = {BAD_BYTES.encode(): b"bytes", BAD_QUOTE.encode(): b"quote"}

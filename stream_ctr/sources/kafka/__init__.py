@@ -1,0 +1,1 @@
+"""Kafka's topics, as feeds of records in order of arrival."""
