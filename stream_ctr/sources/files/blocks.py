@@ -10,7 +10,7 @@ from itertools import islice
 
 from stream_ctr.features.problems import MAX_RECORD_BYTES
 
-BLOCK_SIZE = 1 << 20
+BLOCK_SIZE = 1 << 21
 # Unicode noncharacters, left in a row's text so that the row is set aside in its turn.
 BAD_QUOTE, BAD_BYTES = "\ufdd0", "\ufdd1"
 _UNDECODED = re.compile("[\ud800-\udfff]+")

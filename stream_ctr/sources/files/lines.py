@@ -9,7 +9,7 @@ import codecs
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from io import BytesIO, FileIO
+from io import BytesIO, FileIO, IOBase
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -136,7 +136,8 @@ def _skip(stream: Any, mark: Mark, size: int) -> Mark:
 
 def _fill(stream: Any, buffer: memoryview) -> tuple[int, Exception | None]:
     """A decompressor is read piece by piece, as it loses all of a read that meets damage."""
-    size, step = 0, len(buffer) if isinstance(getattr(stream, "raw", None), FileIO) else _READ_BYTES
+    is_packed = isinstance(stream, IOBase) and not isinstance(getattr(stream, "raw", None), FileIO)
+    size, step = 0, _READ_BYTES if is_packed else len(buffer)
     try:
         while size < len(buffer) and (count := stream.readinto1(buffer[size:][:step])):
             size += count

@@ -17,7 +17,7 @@ from stream_ctr.config import TableSettings
 from stream_ctr.features.cells import JSON, Layout, Texts, objects, write_values
 from stream_ctr.features.hashing import PADDING
 
-_THREADS = min(max((os.cpu_count() or 1) // 2, 1), 4)  # the other cores encode and learn
+_THREADS = min(os.cpu_count() or 1, 4)  # converting is about half of a table's work
 # How one starts. To fail to parse another kind of list takes longer than to split it.
 _JSON_LIST = re.compile(rb'\[\s*(["\d\[\]{-]|true|false|null)')
 
