@@ -132,7 +132,8 @@ def test_null_and_empty_values_are_empty(servers, read):
     assert read(topic, {0: 0}).until({0: 4}).values[0] == [b"", b"a", b"", b'{"id":1}']
 
 
-def test_record_larger_than_a_fetch_is_read(servers, read):
+def test_record_larger_than_a_fetch_is_read(servers, read, monkeypatch):
+    monkeypatch.setattr("stream_ctr.sources.kafka.kafka_python_reader.FETCH_BYTES", 4 << 20)
     topic = make_topic(servers, 2, max_message_bytes=10_000_000)
     values = [b"a", b"b", b"x" * 3_000_000, b"y" * 6_000_000, b"c", b"d"]
     publish(servers, topic, values)

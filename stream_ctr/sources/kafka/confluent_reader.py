@@ -22,9 +22,7 @@ from stream_ctr.errors import ConfigError, InputError
 from stream_ctr.sources.kafka.batches import to_microseconds
 from stream_ctr.sources.kafka.connection import check_settings, refusal, server_addresses
 from stream_ctr.sources.kafka.kafka_python_reader import (
-    FETCH_BYTES,
     FETCH_WAIT_MS,
-    POLL_RECORDS,
     wait_for_records,
 )
 from stream_ctr.sources.kafka.topics import Fetched, OutOfRangeError, TruncatedError
@@ -33,6 +31,7 @@ from stream_ctr.sources.kafka.values import Values
 # Under kafka-python's logger, so that one setting governs both libraries.
 _log = logging.getLogger("kafka.librdkafka")
 
+POLL_RECORDS, FETCH_BYTES = 10_000, 4 << 20
 _PREFETCH_BYTES = 16 << 20
 _QUEUED_BYTES = 16 << 20  # shared among the partitions
 _RECORD_OVERHEAD_BYTES = 64

@@ -17,8 +17,9 @@ from stream_ctr.sources.kafka.batches import Batch, DamagedBatchError, committed
 from stream_ctr.sources.kafka.connection import refusal
 from stream_ctr.sources.kafka.topics import Fetched, OutOfRangeError, TruncatedError
 
-POLL_RECORDS = 10_000
-FETCH_BYTES = 4 << 20  # a broker sends a larger batch all the same, if it comes first
+# Each fetch passes between threads several times, so few large ones are quicker.
+POLL_RECORDS = 32_000
+FETCH_BYTES = 12 << 20  # a broker sends a larger batch all the same, if it comes first
 # A resumed partition waits out the fetch in flight, so this is also the longest stall.
 FETCH_WAIT_MS = 50
 
