@@ -1,7 +1,8 @@
-"""Draws the README's chart from what `scripts/bench replay rank live --json` printed."""
+"""Draws the README's chart from what `scripts/bench --json` printed for replay, rank and live."""
 
 import json
 import sys
+from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ BLUE, GREY = "#2563c9", "#7b8594"
 BARS: dict[str, tuple[str, dict[str, Any], str]] = {
     "Rank 1,000 candidates": ("rank", {"program": NAME, "candidates": 1000}, "vs_predict"),
     "Rank 100 candidates": ("rank", {"program": NAME, "candidates": 100}, "vs_predict"),
-    "Train from Kafka": ("live", {"program": NAME, "client": "confluent-kafka"}, "vs_vowpal"),
+    "Train from Kafka": ("live", {"program": NAME, "client": "kafka-python"}, "vs_vowpal"),
     "Replay JSON Lines": ("replay", {"workload": "criteo"}, "speed_ratio"),
     "Replay gzipped JSON Lines": ("replay", {"workload": "gzip"}, "speed_ratio"),
     "Replay CSV": ("replay", {"workload": "csv"}, "speed_ratio"),
@@ -39,13 +40,14 @@ def draw(tables: dict[str, Any], path: Path) -> None:
         axes.set_xticks([1], ["Vowpal Wabbit: 1x"])
         axes.set_title("Speed beside Vowpal Wabbit, on the same two cores", loc="left")
         axes.invert_yaxis()
-        axes.margins(x=0.08)
+        axes.margins(x=0.12)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         figure.savefig(path, metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit("usage: python -m benchmarks.chart RESULTS.json CHART.svg")
-    draw(json.loads(Path(sys.argv[1]).read_text())["benchmarks"], Path(sys.argv[2]))
+    if len(sys.argv) < 3:
+        sys.exit("usage: python -m benchmarks.chart RESULTS.json... CHART.svg")
+    *results, chart = map(Path, sys.argv[1:])
+    draw(dict(ChainMap(*(json.loads(each.read_text())["benchmarks"] for each in results))), chart)
