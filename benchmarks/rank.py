@@ -129,7 +129,7 @@ def time_calls(rankers: Mapping[str, Ranker], requests: list[Request]) -> dict[s
     warm_up, *timed = requests
     times: dict[str, list[float]] = {name: [] for name in rankers}
     for turn in range(TURNS):
-        wanted = len(rankers[PUBLIC](*warm_up))
+        wanted = len(next(iter(rankers.values()))(*warm_up))
         for name, ranker in rankers.items():
             expect(f"Items ranked by {name}", len(ranker(*warm_up)), wanted)
             for context, items in timed[turn::TURNS]:
